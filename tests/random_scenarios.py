@@ -81,7 +81,7 @@ def draw_scenario(seed):
 
 
 def _modernise(draw, tables, links):
-    """Ultra Ethernet and its parts, plug-ins with state, and drafts."""
+    """Ultra Ethernet and its parts, plug-ins with state, drafts, and buffers that are not shared."""
     network = tables["network"]
     if draw.random() < 0.5:
         network |= {"profile": "ultra-ethernet", "congestion_control": draw.choice(["nscc", "nscc", "dcqcn", "swift"])}
@@ -102,6 +102,9 @@ def _modernise(draw, tables, links):
         tables["telemetry"] = watched | {"throughput": True, "interval": "7us"}
     if draw.random() < 0.4:
         tables["fidelity"] = "draft"
+    if network.get("pfc", "profile" not in network) and draw.random() < 0.4:
+        network["port_buffer"] = draw.choice(["8KiB", "32KiB", "256KiB"])
+        network.pop("buffers", None)
 
 
 def _let_wait(draw, items):

@@ -7,6 +7,7 @@ from falconsim import api
 LIMITS = {
     "falconsim.decompose.execution.LEAST_SLICE": 300,
     "falconsim.decompose.execution.MOST_SLICE": 5000,
+    "falconsim.decompose.execution.MOST_CREDIT": 10_000,
     "falconsim.decompose.execution._BYTES_PER_EVENT": 1000,
     "falconsim.decompose.execution._FREE_BYTES": 0,
     "falconsim.decompose.execution._SPARSE_EVENTS": 3,

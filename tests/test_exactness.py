@@ -118,6 +118,7 @@ def test_the_cases_cover_every_feature():
     assert {job["kind"] for job in jobs} >= {"serving", "custom"} and any("after" in job for job in jobs)
     assert {network.get("path_selection") for network in networks} >= set(paths.NAMES)
     assert set().union(*networks) >= {"profile", "receiver_credits", "convergence", "retries", "marking", "buffers"}
+    assert sum("port_buffer" in network for network in networks) >= 3
     assert any(tables["network"].get("path_selection") and "planes" in tables["topology"] for tables in drawn)
     assert sum(run(seed, "default").summary["fidelity"] == "draft" for seed in SEEDS) >= 5
     assert "deepep" in {job.get("dispatcher") for job in jobs}

@@ -21,6 +21,7 @@ from falconsim.kernels.ragged import joined
 WORK_PER_CREDIT = 16
 LEAST_SLICE, MOST_SLICE = 16_000, 6_000_000
 """In events, as is credit. A shorter slice would mostly be overhead, and a longer one would keep others waiting."""
+MOST_CREDIT = 2 * MOST_SLICE
 CHECKPOINT_S = 20.0
 _BYTES_PER_EVENT = 4
 """A kernel runs an event for so many of its bytes between checkpoints, which keeps their cost to a few percent."""
@@ -254,7 +255,7 @@ class Execution:
         self._events_per_ps = finding.work.events / max(1, finding.now_ps - began_ps)
         self.events, self.hops = self.events + finding.work.events + 1, self.hops + finding.work.hops
         self.now_ps, self.failure, self.last = failure.at_ps if failure else finding.now_ps, failure, finding
-        self.credit = min(self.credit + (finding.work.events + LEAST_SLICE) // WORK_PER_CREDIT, 2 * MOST_SLICE)
+        self.credit = min(self.credit + (finding.work.events + LEAST_SLICE) // WORK_PER_CREDIT, MOST_CREDIT)
         self.drew, self.size_bytes = self.drew or finding.work.draws > 0, finding.size_bytes
         if windows := finding.work.windows:
             self._is_sparse = finding.work.events < windows * _SPARSE_EVENTS * (2 if self._is_sparse else 1)
@@ -315,7 +316,7 @@ class Execution:
     def _may_speculate(self, parts: int) -> bool:
         """Each rollback makes it wait longer. Full credit is always enough, as a safe stretch can be one picosecond."""
         price = self._checkpoint_events(parts) + min(self.rollbacks, _MOST_PATIENCE) * LEAST_SLICE // 4
-        return self.credit >= min(price, 2 * MOST_SLICE)
+        return self.credit >= min(price, MOST_CREDIT)
 
     def _checkpoint_gap(self, parts: int) -> float:
         """In events. Once there are rollbacks, Young's formula weighs a checkpoint's cost against what it saves."""

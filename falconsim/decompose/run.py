@@ -72,9 +72,8 @@ class Run:
         sweep.cursor.reuse, sweep.cursor.stop_ps = reuse, network.limits.stop_ps if stop_ps is None else stop_ps
         self.board = Board(sweep, findings, Effort(subtasks=0, subtasks_executed=0))
         repeats = np.bincount(model.tree.operation_shape, minlength=len(network.shapes))
-        self._fabric_hops = max(
-            1.0, float((sweep.footprints["hops"] * sweep.footprints["pooled"]) @ repeats.astype(float))
-        )
+        repeats = repeats * sweep.footprints["pooled"].astype(float)
+        self._fabric_operations, self._fabric_hops = max(1, repeats.sum()), max(1, sweep.footprints["hops"] @ repeats)
         self._status, self._status_s = Status(0, len(findings.outcome_of), 0), 0.0
 
     def to_end(
@@ -186,20 +185,28 @@ class Run:
         findings.add_counts(np.arange(len(sweep.counts)), np.asarray(sweep.counts).view(int).reshape(-1, len(COUNTERS)))
         return findings.timeline(self._walker, effort, stopped_ps, trouble)
 
+    def _share(self) -> float:
+        """Operations count as much as packet-hops, since the largest are often reused or skipped at no cost."""
+        tally = self.board.sweep.tally
+        open_hops = sum(each.last.open_hops for each in self._own_executions() if each.last)
+        open_share = min(1, open_hops / max(1, tally.started_hops - tally.drained_hops))
+        operations = tally.drained + (tally.started - tally.drained) * open_share
+        hops = tally.drained_hops + open_hops
+        return min(1.0, float(operations / self._fabric_operations + hops / self._fabric_hops) / 2)
+
     def _update_status(self, scheduler: Scheduler) -> Status:
         """Rollbacks would make the figures fall, so each keeps its highest value."""
         sweep, before = self.board.sweep, self._status
         if time.monotonic() < self._status_s + _STATUS_S:
             return before
         cursor, self._status_s = sweep.cursor, time.monotonic()
-        hops = int(sweep.tally.drained_hops) + sum(each.last.open_hops for each in self._own_executions() if each.last)
         now_ps = min(int(cursor.now_ps), int(cursor.fabric_known_ps), int(cursor.known_ps))
         self._status = Status(
             int(sweep.walk.place.started),
             before.operations,
             max(before.now_ps, now_ps),
             self.board.effort.packet_hops_executed,
-            max(before.share, min(1.0, hops / self._fabric_hops)),
+            max(before.share, self._share()),
             scheduler.congested,
         )
         return self._status

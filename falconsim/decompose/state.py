@@ -273,7 +273,10 @@ class Tally(Record):
     joins: int
     buffer_merges: int
     largest: int
-    drained_hops: int  # on the fabric
+    started: int  # This and the next three count only operations on the fabric.
+    started_hops: int
+    drained: int
+    drained_hops: int
     small_hops: int  # of the operations that the commons is for, while it is not used
 
 

@@ -266,6 +266,8 @@ def start(sweep: Sweep, operation: int) -> None:
     in_commons = t == NONE and cursor.uses_commons and is_small(footprint)
     t = cursor.commons if in_commons else t
     sweep.tally.small_hops += footprint.frame_hops * (is_small(footprint) and not cursor.uses_commons)
+    sweep.tally.started += footprint.pooled
+    sweep.tally.started_hops += footprint.hops * footprint.pooled
     sweep.tally.joins += t != NONE
     cursor.unfinished += t == NONE or _is_finished(sweep.subtasks[t])
     t = _new_subtask(sweep) if t == NONE else t
@@ -294,6 +296,7 @@ def drain(sweep: Sweep, t: int, r: int, at_ps: int) -> None:
     footprint = sweep.footprints[running.shape]
     running.drained, sweep.running_of[running.operation] = True, 0
     subtask.open -= 1
+    sweep.tally.drained += footprint.pooled
     sweep.tally.drained_hops += footprint.hops * footprint.pooled
     if footprint.remembers or (footprint.watched and sweep.network.epochs[epoch_at(sweep.network, at_ps - 1)].watching):
         subtask.keeps_links = True

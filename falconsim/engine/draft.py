@@ -25,8 +25,8 @@ TRAINS_PER_BDP = 8
 """For a congestion control that has a window, or that measures delay."""
 TRAINS_PER_OPERATION = 40
 """Trains queue behind each other where packets would not, which costs each operation the time of a few."""
-NVSWITCH_TRAINS = 2
-"""An NVSwitch port holds so many more before it pauses, since trains collide where packets would have interleaved."""
+NVSWITCH_TRAINS, PORT_BUFFER_TRAINS = 2, 4
+"""A port with a buffer of its own holds so many more, since trains collide where packets would have interleaved."""
 NOISE_TRAINS = 3
 """An acknowledgement overtakes a queue of up to so many."""
 MOST_TRAIN_LOSS = 0.01
@@ -60,9 +60,12 @@ def form_trains(fabric: Fabric, tree: Tree, network: Network) -> None:
         packets, steady = (np.minimum(each, max(1, int(MOST_TRAIN_LOSS / loss_rate))) for each in (packets, steady))
     connections["train_packets"], connections["steady_packets"] = packets, steady
     ports["headroom_bytes"][fabric.is_nvlink] += NVSWITCH_TRAINS * usual * rules.payload_bytes
+    train_sizes_bytes = packets[connections["pooled"]] * rules.payload_bytes
+    if not network.switches["pool_bytes"].any():
+        ports["headroom_bytes"][~fabric.is_nvlink] += PORT_BUFFER_TRAINS * train_sizes_bytes.max(initial=0)
     ports["lead_bps"] = _fastest_onward_bps(fabric)
     rules.trains = True
-    rules.train_noise_bytes = NOISE_TRAINS * packets[connections["pooled"]].min(initial=usual) * rules.payload_bytes
+    rules.train_noise_bytes = NOISE_TRAINS * train_sizes_bytes.min(initial=usual * rules.payload_bytes)
 
 
 def _mean_share_bytes(tree: Tree, network: Network) -> int:

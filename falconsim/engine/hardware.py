@@ -36,7 +36,9 @@ def make_ports(fabric: Fabric, levels: Levels) -> Any:
         from_switch=switch_of[fabric.source],
         to_switch=switch_of[fabric.target],
         alpha_shift=_alpha_shifts(fabric),
-        headroom_bytes=np.where(fabric.is_nvlink, network.nvlink_buffer_bytes, headroom_bytes),
+        headroom_bytes=np.where(
+            fabric.is_nvlink, network.nvlink_buffer_bytes, network.port_buffer_bytes or headroom_bytes
+        ),
         # Long enough that a refresh, sent half way, is never late for having waited behind a frame.
         pause_ps=max(_PAUSE_BITS, 64 * levels.frame_bytes) * (SECOND / fabric.rate_bps),
         kmin_bytes=NEVER,
@@ -63,7 +65,8 @@ def make_switches(fabric: Fabric, network: Network, ports: Any, used: Any) -> An
     nodes = np.flatnonzero(fabric.kinds != Kind.GPU)
     inward = ports[(ports["to_switch"] != NONE) & ~fabric.is_internal]
     kept_bytes = np.bincount(inward["to_switch"], inward["headroom_bytes"] + RESERVED_BYTES, len(nodes)).astype(int)
-    pooled = fabric.kinds[nodes] == Kind.SWITCH
+    on_fabric = fabric.kinds[nodes] == Kind.SWITCH
+    pooled = on_fabric & (network.port_buffer_bytes is None)
     buffers_bytes = _buffers_bytes(fabric, network)[nodes]
     pool_bytes = buffers_bytes - kept_bytes * network.pfc
     least_bytes = 1 if network.pfc else (network.payload_bytes + 2 * HEADER_BYTES) << _ALPHA_SHIFT
@@ -85,6 +88,7 @@ def make_switches(fabric: Fabric, network: Network, ports: Any, used: Any) -> An
         len(nodes),
         number=np.arange(len(nodes)),
         pool_bytes=np.where(pooled, np.maximum(pool_bytes, 1), 0),
+        on_fabric=on_fabric,
         is_nic=fabric.is_nic[nodes],
     )
 

@@ -26,7 +26,7 @@ class Status(NamedTuple):
     now_ps: int
     hops_executed: int = 0
     share: float = 0.0
-    """Of the packet-hops on the fabric, which take nearly all the time."""
+    """Of the traffic on the fabric, which takes nearly all the time."""
     congested: bool = False
     """Most of the work so far drew random numbers, and so could be neither reused nor skipped."""
 

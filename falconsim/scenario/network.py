@@ -46,6 +46,11 @@ class Network(Algorithms):
         default_factory=dict,
         description='In place of `buffer`, for a tier or one switch, as in { spine = "64MiB", leaf3 = "8MiB" }.',
     )
+    port_buffer_bytes: Bytes | None = Field(
+        None,
+        ge=8 * KIB,
+        description="In place of a shared `buffer`: what each port of a fabric switch holds before it pauses.",
+    )
     merge_table_bytes: Bytes = Field(160_000, description="The NVSwitch's room for `cais` merges, for each GPU.")
     merge_timeout_ps: Time = Field(100_000_000, gt=0, description="A merge entry left unused for so long is evicted.")
     nvlink_buffer_bytes: Bytes = Field(
@@ -158,6 +163,10 @@ class Network(Algorithms):
     def _check(self) -> Self:
         if self.pfc and (self.trimming or self.queue_limit_bytes is not None):
             raise ValueError("`trimming` and `queue_limit` are for lossy fabrics; set pfc = false")
+        if self.port_buffer_bytes and not self.pfc:
+            raise ValueError("`port_buffer` is for lossless fabrics; set pfc = true, or use `queue_limit`")
+        if self.port_buffer_bytes and self.buffers:
+            raise ValueError("`buffers` are shared by a switch's ports, and `port_buffer` is not; keep one of them")
         return self
 
 

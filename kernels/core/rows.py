@@ -98,7 +98,7 @@ class Port(Record):
     kmax_bytes: Setting[int]
     pmax: Setting[float]
     queue_limit_bytes: Setting[int]
-    headroom_bytes: Setting[int]  # likewise; at an NVSwitch, the level that pauses
+    headroom_bytes: Setting[int]  # likewise; with no shared pool, the level that pauses
     lead_bps: Setting[int]  # the fastest rate at which the far end could pass a train on
     owed_ps: Deadline = LONG_AGO  # frames that cut in on a train delay the next one until then
     odometer_bytes: Derived[int]

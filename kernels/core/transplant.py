@@ -120,7 +120,7 @@ def _live_rows(kernel: Kernel) -> dict[str, Rows]:
 def _remembering(kernel: Kernel) -> Rows:
     """Switch ports that earlier traffic has left state in. Such a link stays with one kernel for good."""
     ports, rules = kernel.used("ports"), kernel.net.rules
-    on_fabric = np.append(kernel.used("switches")["pool_bytes"] > 0, False)[ports["from_switch"]]
+    on_fabric = np.append(kernel.used("switches")["on_fabric"], False)[ports["from_switch"]]
     marked = kernel.net.mark_states[: len(ports) * rules.mark_words].reshape(len(ports), rules.mark_words).any(axis=1)
     return np.asarray(marked | (on_fabric & (ports["odometer_bytes"] > 0) & (rules.stamp_byte_unit > 1)))
 

@@ -1,4 +1,4 @@
-"""A switch's memory: a shared pool with dynamic thresholds, or a fixed share for each NVSwitch port.
+"""A switch's memory: a shared pool with dynamic thresholds, or a fixed buffer for each port.
 
 Each decision that reads the pool records its slack: how many more bytes others could hold without changing it.
 """

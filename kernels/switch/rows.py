@@ -8,12 +8,13 @@ from falconsim.kernels.layout import MAX_CHOICES
 
 
 class Switch(Record):
-    pool_bytes: Setting[int]  # 0 for an NVSwitch, which shares nothing
+    pool_bytes: Setting[int]  # 0 if each port has a buffer of its own, as in an NVSwitch
     used_bytes: int
     peak_bytes: int
     slack_bytes: int = NEVER
     cell: CellRow
     number: I32  # in the whole network
+    on_fabric: Setting[bool]  # It is no NVSwitch.
     is_nic: Setting[bool]  # It joins the planes of one GPU.
 
 

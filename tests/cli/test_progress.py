@@ -28,3 +28,8 @@ def test_a_long_run_says_once_why_and_what_would_shorten_it(capsys):
     why, first, _ = lines(capsys, *((s, Status(1, 1, s, 10**6 * s, s / 1206, congested=True)) for s in (6, 20)))
     assert "collides" in why and why.endswith("Take more ranks.")
     assert first.endswith("about 20 min left")
+
+
+def test_a_quick_beginning_does_not_shorten_the_time_left(capsys):
+    *_, last = lines(capsys, *((s, Status(1, 1, s, s, 0.5 + s / 1000)) for s in range(1, 401)))
+    assert last.endswith("6 min so far, about 2 min left")

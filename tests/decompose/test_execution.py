@@ -6,7 +6,7 @@ from fabrics import clos, flows, star
 from short_slices import lower_limits
 
 from falconsim import simulate
-from falconsim.decompose.execution import MOST_SLICE, Execution
+from falconsim.decompose.execution import MOST_CREDIT, Execution
 from falconsim.kernels.layout import NEVER, Start
 
 
@@ -104,5 +104,5 @@ def test_a_large_kernel_does_not_creep_from_one_safe_picosecond_to_the_next():
     execution = Execution(0)
     execution.join(Start.rows(1))
     execution.now_ps, execution.safe_ps, execution.ranks = 100, 101, (0, 1)
-    execution.events, execution.size_bytes, execution.credit = 10**9, 2**30, 2 * MOST_SLICE
+    execution.events, execution.size_bytes, execution.credit = 10**9, 2**30, MOST_CREDIT
     assert execution.next_slice((0, 1), parts=2, checkpoint=False).until_ps == NEVER

@@ -1,7 +1,7 @@
 import pytest
 from fabrics import BYTE_PS, fcts_ps, flows, incast, lone_fct_ps, outage, port, run, star
 
-from falconsim import SimulationError
+from falconsim import InputError, SimulationError
 from falconsim.kernels.layout import PFC_BYTES
 from falconsim.units import US
 
@@ -24,6 +24,31 @@ def test_pauses_keep_an_incast_lossless_and_the_link_full():
     assert result.summary["drops"] == 0 < result.summary["pauses"]
     assert result.summary["peak_queue_bytes"] < 2**20
     assert fcts_ps(result).max() == pytest.approx(lone_fct_ps(8000, 1), rel=1e-3)
+
+
+@pytest.mark.parametrize("senders", [2, 8])
+def test_a_port_buffer_holds_its_size_and_what_was_on_the_wire(senders):
+    result = run(star(9), incast(senders, "1MB"), congestion_control="none", port_buffer="64KiB")
+    round_trip_bytes = 2 * US // BYTE_PS
+    assert result.summary["drops"] == 0 < result.summary["pauses"]
+    assert 2**16 <= result.summary["peak_queue_bytes"] / senders <= 2**16 + round_trip_bytes
+    assert fcts_ps(result).max() == pytest.approx(lone_fct_ps(1000 * senders, 1), rel=1e-3)
+
+
+def test_only_a_shared_buffer_lets_one_incast_pause_another_sooner():
+    own, other = flows((1, 0, "1MB"), (2, 0, "1MB")), flows(*((n, 3, "2MB") for n in range(4, 12)))
+
+    def held_bytes(*jobs, **keys):
+        return port(run(star(12), *jobs, congestion_control="none", **keys), "leaf0", "gpu0")["peak_queue_bytes"]
+
+    assert held_bytes(own, other, buffer="2MiB") < 0.7 * held_bytes(own, buffer="2MiB")
+    assert held_bytes(own, other, port_buffer="128KiB") == held_bytes(own, port_buffer="128KiB")
+
+
+@pytest.mark.parametrize("keys", [{"pfc": False}, {"buffers": {"leaf": "1MiB"}}])
+def test_a_port_buffer_is_lossless_and_never_shared(keys):
+    with pytest.raises(InputError, match="port_buffer"):
+        run(star(3), incast(2, "1MB"), port_buffer="64KiB", **keys)
 
 
 def test_a_pause_whose_resume_is_lost_expires():
