@@ -86,10 +86,13 @@ def has_orders(world: World) -> bool:
 
 
 def obey(world: World) -> None:
-    """Until rank 0 dismisses its crew."""
+    """Until rank 0 dismisses its crew. The next order begins even if rank 0 has yet to read the last report."""
+    sends: list[Any] = []
     while True:
         wait_until(lambda: has_orders(world))
         if (task := world.line.recv(source=0)) is None:
+            for send in sends:
+                send.wait()
             return
         value: Any = None
         error: Exception | None = None
@@ -99,4 +102,5 @@ def obey(world: World) -> None:
             error = caught
         except Exception:
             error = RuntimeError(f"rank {world.rank}: {traceback.format_exc()}")
-        world.line.send((world.rank, value, error), 0)
+        sends = [send for send in sends if not send.test()[0]]
+        sends.append(world.line.isend((world.rank, value, error), 0))

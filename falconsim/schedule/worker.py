@@ -28,11 +28,11 @@ def begin(catalog: Catalog, prune: bool, fast_forward: bool) -> None:
 
 
 def run_slice(piece: Slice, ranks: tuple[int, ...], ended: Sequence[int], is_spare: bool) -> Finding | None:
-    """Spare work gives way as soon as another order comes."""
+    """Spare work gives way as soon as another order comes. Looking for orders also lets MPI send the last report."""
     (runner,) = _runners
     runner.drop(ended)
     if len(ranks) == 1:
-        return runner.run(piece, None, lambda: is_spare and has_orders(world()))
+        return runner.run(piece, None, lambda: has_orders(world()) and is_spare)
     with or_abort(world()):
         return runner.run(piece, team_of(ranks), lambda: False)
 

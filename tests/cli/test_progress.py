@@ -31,5 +31,5 @@ def test_a_long_run_says_once_why_and_what_would_shorten_it(capsys):
 
 
 def test_a_quick_beginning_does_not_shorten_the_time_left(capsys):
-    *_, last = lines(capsys, *((s, Status(1, 1, s, s, 0.5 + s / 1000)) for s in range(1, 401)))
-    assert last.endswith("6 min so far, about 2 min left")
+    *_, last = lines(capsys, *((s, Status(1, 1, s, s, 0.5 + s / 2000)) for s in range(1, 401)))
+    assert last.endswith("6 min so far, about 10 min left")
