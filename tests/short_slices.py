@@ -11,6 +11,7 @@ LIMITS = {
     "falconsim.decompose.execution._BYTES_PER_EVENT": 1000,
     "falconsim.decompose.execution._FREE_BYTES": 0,
     "falconsim.decompose.execution._SPARSE_EVENTS": 3,
+    "falconsim.decompose.run.LARGE_HOPS": 0,
     "falconsim.decompose.commons.TRIAL_EVENTS": 20_000,
     "falconsim.decompose.commons._FIRST_STAY": 2,
     "falconsim.decompose.commons._LEAST_GAIN": 0.5,

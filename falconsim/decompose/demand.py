@@ -18,7 +18,7 @@ from falconsim.decompose.memo import (
     register,
     valid_until_ps,
 )
-from falconsim.decompose.state import SubTask, Sweep, epoch_at, has_room
+from falconsim.decompose.state import Footprint, SubTask, Sweep, epoch_at, has_room
 from falconsim.decompose.subtasks import execute, finish_if_done, is_small, new_execution
 from falconsim.kernels.jit import compiled, entry, inlined
 from falconsim.kernels.layout import LAST_PS, NEVER, NONE
@@ -50,9 +50,23 @@ def deadline_ps(sweep: Sweep, subtask: SubTask) -> int:
 
 
 @compiled
+def _would_roll_back(sweep: Sweep, footprint: Footprint) -> bool:
+    """Whether it bridges sub-tasks of which a large one has run beyond the verified time, at which they would merge."""
+    cursor, last, bridges, is_ahead = sweep.cursor, NONE, False, False
+    for i in range(footprint.first_port, footprint.first_port + footprint.links):
+        holder = sweep.links[sweep.footprint_ports[i] >> 1].holder + 0
+        if holder not in (NONE, last):
+            subtask, bridges, last = sweep.subtasks[holder], last != NONE, holder
+            is_large = subtask.pooled and subtask.execution != NONE and subtask.hops >= cursor.large_hops
+            is_ahead |= is_large and cursor.fabric_known_ps < subtask.known_ps <= cursor.now_ps
+    return bridges and is_ahead
+
+
+@compiled
 def must_wait(sweep: Sweep, operation: int) -> bool:
-    """Whether it needs links whose holder may have drained by now. Starting it would then join the two needlessly."""
+    """Whether starting it now would join a holder of its links that may have drained, or roll one back needlessly."""
     footprint, cursor, waits = sweep.footprints[sweep.walk.operation_shape[operation]], sweep.cursor, False
+    would_roll_back = _would_roll_back(sweep, footprint)
     for i in range(footprint.first_port, footprint.first_port + footprint.links):
         holder = sweep.links[sweep.footprint_ports[i] >> 1].holder
         if holder != NONE and not (holder == cursor.commons and is_small(footprint)):
@@ -60,7 +74,7 @@ def must_wait(sweep: Sweep, operation: int) -> bool:
             free_ps = _unknown_ps(sweep, subtask)
             if holder != cursor.commons:  # The commons gives up its links one operation at a time.
                 free_ps = max(subtask.busy_ps, free_ps + subtask.work_ps)
-            if free_ps <= cursor.now_ps and subtask.open:
+            if (free_ps <= cursor.now_ps or (would_roll_back and subtask.pooled)) and subtask.open:
                 subtask.needed_ps, cursor.deadline_ps, waits = cursor.now_ps, cursor.now_ps, True
     return waits
 

@@ -26,6 +26,7 @@ from falconsim.kernels.layout import COUNTERS, NONE
 from falconsim.tree.walk import begin
 from falconsim.tree.walker import Walker
 
+LARGE_HOPS = 10_000_000
 _STATUS_S = 0.02
 
 
@@ -70,6 +71,7 @@ class Run:
         self._walker, findings = Walker(model.tree, model.scenario.seed), Findings(model)
         sweep = make_sweep(network, self._walker.walk)
         sweep.cursor.reuse, sweep.cursor.stop_ps = reuse, network.limits.stop_ps if stop_ps is None else stop_ps
+        sweep.cursor.large_hops = LARGE_HOPS
         self.board = Board(sweep, findings, Effort(subtasks=0, subtasks_executed=0))
         repeats = np.bincount(model.tree.operation_shape, minlength=len(network.shapes))
         repeats = repeats * sweep.footprints["pooled"].astype(float)

@@ -266,6 +266,7 @@ class Cursor(Record):
     reuse: bool
     uses_commons: bool
     has_cache: bool
+    large_hops: int  # A sub-task with so many has its checkpoints far apart.
 
 
 class Tally(Record):
