@@ -79,7 +79,7 @@ class Execution:
         self.failure: Failure | None = None
         self.last: Finding | None = None
         self.reports, self.samples, self._told = list[Batch](), list[Batch](), 0
-        self._history, self._is_sparse = _NO_REPORTS, False
+        self._history, self._is_sparse, self._has_skipped = _NO_REPORTS, False, False
         self._saved, self._saved_s, self._steps = [Saved(LONG_AGO, None)], time.monotonic(), list[tuple[int, int]]()
         self._events_per_ps, self._careful_ps, self._changed_ps = 0.0, LONG_AGO, NEVER
 
@@ -230,7 +230,8 @@ class Execution:
         if self.now_ps < self.joiner_ps < until_ps:
             until_ps = self.joiner_ps
         safe_events = (self.safe_ps - self.now_ps) * self._events_per_ps if self.events else 2 * self.expected_hops
-        is_cramped = safe_events < LEAST_SLICE // 2 and self._may_speculate(parts)
+        # A skip ends with its slice, so a kernel that has found a period gains far more from a long one.
+        is_cramped = (safe_events < LEAST_SLICE // 2 or self._has_skipped) and self._may_speculate(parts)
         if self.end_ps == NEVER and self.safe_ps < until_ps and (self.now_ps >= self.safe_ps or is_cramped):
             events = max(self.credit // 2, LEAST_SLICE // WORK_PER_CREDIT) + max(0, min(int(safe_events), LEAST_SLICE))
             return until_ps, min(events, MOST_SLICE)
@@ -257,6 +258,7 @@ class Execution:
         self.now_ps, self.failure, self.last = failure.at_ps if failure else finding.now_ps, failure, finding
         self.credit = min(self.credit + (finding.work.events + LEAST_SLICE) // WORK_PER_CREDIT, MOST_CREDIT)
         self.drew, self.size_bytes = self.drew or finding.work.draws > 0, finding.size_bytes
+        self._has_skipped = finding.work.skips > 0 or (self._has_skipped and finding.may_recur)
         if windows := finding.work.windows:
             self._is_sparse = finding.work.events < windows * _SPARSE_EVENTS * (2 if self._is_sparse else 1)
         self._steps.append((self.now_ps, self.events))
@@ -316,7 +318,7 @@ class Execution:
     def _may_speculate(self, parts: int) -> bool:
         """Each rollback makes it wait longer. Full credit is always enough, as a safe stretch can be one picosecond."""
         price = self._checkpoint_events(parts) + min(self.rollbacks, _MOST_PATIENCE) * LEAST_SLICE // 4
-        return self.credit >= min(price, MOST_CREDIT)
+        return self.credit >= min(price, MOST_CREDIT) or (self._has_skipped and not self.rollbacks)
 
     def _checkpoint_gap(self, parts: int) -> float:
         """In events. Once there are rollbacks, Young's formula weighs a checkpoint's cost against what it saves."""
