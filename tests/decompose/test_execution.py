@@ -7,6 +7,7 @@ from short_slices import lower_limits
 
 from falconsim import simulate
 from falconsim.decompose.execution import MOST_CREDIT, Execution
+from falconsim.decompose.slices import Finding, Work
 from falconsim.kernels.layout import NEVER, Start
 
 
@@ -106,3 +107,14 @@ def test_a_large_kernel_does_not_creep_from_one_safe_picosecond_to_the_next():
     execution.now_ps, execution.safe_ps, execution.ranks = 100, 101, (0, 1)
     execution.events, execution.size_bytes, execution.credit = 10**9, 2**30, MOST_CREDIT
     assert execution.next_slice((0, 1), parts=2, checkpoint=False).until_ps == NEVER
+
+
+@pytest.mark.parametrize(("skips", "until_ps"), [(0, 200), (1, NEVER)])
+def test_a_large_kernel_leaves_its_safe_stretch_once_it_has_found_a_period(skips, until_ps):
+    execution = Execution(0)
+    execution.join(Start.rows(1))
+    found = {"now_ps": 100, "reports": [], "samples": [], "size_bytes": 2**24, "may_recur": True}
+    finding = Finding(**dict.fromkeys(Finding._fields) | found | {"work": Work(events=10**5, skips=skips)})
+    execution.take(execution.next_slice((0,), parts=1, checkpoint=False), finding)
+    execution.safe_ps = 200
+    assert execution.next_slice((0,), parts=1, checkpoint=False).until_ps == until_ps
