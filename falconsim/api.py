@@ -12,8 +12,8 @@ from falconsim.engine.timeline import Timeline
 from falconsim.errors import InputError, SimulationError
 from falconsim.pipeline import Shortcuts
 from falconsim.ranks import together
-from falconsim.ranks.errand import run_errand
 from falconsim.ranks.launch import must_start
+from falconsim.ranks.subprocess_run import run_in_subprocess
 from falconsim.results.anatomy import anatomy
 from falconsim.results.capture import capture
 from falconsim.results.compare import first_difference
@@ -43,7 +43,7 @@ def simulate(
         monolithic, reuse, prune, fast_forward, None if cache is None else Path(cache), cache_limit_bytes
     )
     work = partial(_simulate, scenario, shortcuts)
-    return run_errand(ranks, work, progress) if must_start(ranks) and ranks else together(lambda: work(progress))
+    return run_in_subprocess(ranks, work, progress) if must_start(ranks) and ranks else together(lambda: work(progress))
 
 
 def verify(scenario: Scenario, *, reuse: bool = True, prune: bool = True, fast_forward: bool = True) -> str | None:

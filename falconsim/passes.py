@@ -53,12 +53,12 @@ class _Passes:
 
     def alone_ps(self, job: Job) -> int:
         model = Model.of(self._idle, self._outline.graph, [job], self._fabric)
-        timeline = self._simulate(model, replace(self._shortcuts, explain=False), lambda _: self.breathe())
+        timeline = self._simulate(model, replace(self._shortcuts, explain=False), lambda _: self.poll())
         if timeline.failure:
             raise SimulationError(timeline.failure)
         return int(timeline.job_ends["at_ps"][0]) - job.start_ps
 
-    def breathe(self) -> None:
+    def poll(self) -> None:
         self._progress(self._status)
 
     def _make_pass(self) -> tuple[Model, Timeline] | None:
@@ -97,4 +97,4 @@ class _Passes:
             hops_executed=before.hops_executed + status.hops_executed,
             share=max(self._status.share, before.share + (1 - before.share) * status.share * of_the_rest),
         )
-        self.breathe()
+        self.poll()

@@ -4,25 +4,27 @@ import gc
 import time
 from collections import OrderedDict
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import networkx as nx
 
 from falconsim.build import build_graph, build_jobs, check_jobs
-from falconsim.decompose.run import Run, load_sweep
 from falconsim.decompose.stored import Key, Stored
 from falconsim.decompose.stored import Store as Memory
 from falconsim.engine.model import Model, Progress
-from falconsim.engine.monolithic import run_monolithic
+from falconsim.engine.monolithic import load_monolithic, run_monolithic
 from falconsim.engine.timeline import Timeline
-from falconsim.ranks import crew
+from falconsim.kernels.tuning import Tuning
+from falconsim.ranks import other_ranks
 from falconsim.scenario.network import Telemetry
 from falconsim.scenario.scenario import Scenario
-from falconsim.schedule.scheduler import Scheduler
+from falconsim.schedule.run import State, load_scheduler, run_to_end
+from falconsim.schedule.scheduler import scheduling
+from falconsim.schedule.service import load_worker
 from falconsim.schedule.store import DEFAULT_LIMIT_BYTES, Store
-from falconsim.schedule.worker import load_kernels
 
 _RESULTS_KEPT = 20_000
 
@@ -39,8 +41,7 @@ class Shortcuts:
     cache_limit_bytes: int = DEFAULT_LIMIT_BYTES
     explain: bool = False
     """Put a projection to more ranks in the effort's details."""
-    parts: int = 1
-    """Split every kernel into so many parts within one process, which tests splitting on any machine."""
+    tuning: Tuning = field(default_factory=Tuning)
 
 
 @dataclass(frozen=True)
@@ -70,8 +71,8 @@ class RecentResults:
 
 def prepare(scenario: Scenario) -> Model:
     check_jobs(scenario)
-    for rank in crew().idle():
-        crew().order(rank, load_kernels)  # They would only wait meanwhile.
+    for rank in other_ranks().idle():
+        other_ranks().assign(rank, load_worker)  # They would only wait meanwhile.
     with no_collection():
         graph = build_graph(scenario)
         jobs = build_jobs(scenario, graph)
@@ -86,29 +87,33 @@ def run(
     model: Model, shortcuts: Shortcuts, progress: Progress = lambda _: None, memory: Memory | None = None
 ) -> Timeline:
     """On the ranks that this one leads. `memory` keeps finished sub-tasks from one run to the next."""
-    load_kernels()
     _ = model.catalog.runtime
-    if not shortcuts.monolithic:
-        load_sweep()
+    if shortcuts.monolithic:
+        load_monolithic()
+    else:
+        load_scheduler()
+        load_worker()
     began_s = time.perf_counter()
     timeline = run_monolithic(model, progress) if shortcuts.monolithic else _run_cut(model, shortcuts, progress, memory)
-    timeline.effort.wall_s, timeline.effort.ranks = time.perf_counter() - began_s, crew().size
+    timeline.effort.wall_s, timeline.effort.ranks = time.perf_counter() - began_s, other_ranks().size
     return timeline
 
 
 def _run_cut(model: Model, shortcuts: Shortcuts, progress: Progress, memory: Memory | None) -> Timeline:
-    began_s, options = time.perf_counter(), {"prune": shortcuts.prune, "fast_forward": shortcuts.fast_forward}
-    with closing(Scheduler(crew(), model.catalog, parts=shortcuts.parts, **options)) as scheduler:
-        scheduler.log.keeps_slices, cut = shortcuts.explain, Run(model, reuse=shortcuts.reuse)
-        if shortcuts.cache:
-            scheduler.saves_run = True
-            store = Store(shortcuts.cache, model, shortcuts.cache_limit_bytes)
-            timeline = store.resumed(cut, (shortcuts.reuse, options)).to_end(scheduler, store, progress, store)
-        else:
-            timeline = cut.to_end(scheduler, memory, progress)
-    if shortcuts.explain:
-        timeline.effort.details = scheduler.log.project(time.perf_counter() - began_s)
-    return timeline
+    options = {"prune": shortcuts.prune, "fast_forward": shortcuts.fast_forward}
+    schedule = partial(
+        scheduling,
+        catalog=model.catalog,
+        workers=other_ranks(),
+        tuning=shortcuts.tuning,
+        explain=shortcuts.explain,
+        **options,
+    )
+    state = State.at_start(model, reuse=shortcuts.reuse)
+    if not shortcuts.cache:
+        return run_to_end(model, state, schedule, memory, progress, None)
+    store = Store(shortcuts.cache, model, shortcuts.cache_limit_bytes)
+    return run_to_end(model, store.resumed(state, (shortcuts.reuse, options)), schedule, store, progress, store)
 
 
 @contextmanager

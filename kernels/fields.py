@@ -42,7 +42,7 @@ class RowOf(NamedTuple):
 
 PortRow = Annotated[int, "i4", RowOf("ports")]
 SwitchRow = Annotated[int, "i4", RowOf("switches")]
-CellRow = Annotated[int, "i4", RowOf("cells")]
+LpRow = Annotated[int, "i4", RowOf("lps")]
 HopRow = Annotated[int, "i4", RowOf("hops")]
 FlowRow = Annotated[int, "i4", RowOf("flows")]
 OperationRow = Annotated[int, "i4", RowOf("operations")]

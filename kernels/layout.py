@@ -10,6 +10,7 @@ MAX_STAMPS = 8
 MAX_CHOICES = 4096  # among which a switch compares loads
 MAX_TRAIN_PACKETS = 255
 RING_PACKETS = 8192  # that selective recovery keeps beyond a gap
+INNER_DELAY_PS = 1000  # of a link inside a NIC or a switch
 LAST_PS = 2 * 10**18
 """The limit on simulated time, 23 days, which leaves room for sums in 64 bits."""
 
@@ -68,10 +69,10 @@ class Rules(Record):
     samples_queues: bool
     tallies: bool
     controlled: bool
-    keeps_state: bool  # a connection's congestion state outlives its operations
+    rebases: bool  # a carried congestion state can count its times and packets from 0 again
     state_shifts: bool  # fast-forward understands the congestion state
     fabric_recurs: bool  # and all the other state of traffic on the fabric
-    salted: bool  # an operation's number joins its random draws
+    draws_per_operation: bool  # an operation's number joins its random draws
 
 
 class Hop(Record):
@@ -97,8 +98,9 @@ class Connection(Record):
     switches: I32  # on the way
     train_packets: Setting[I32]  # in a draft, while it is not steady
     steady_packets: Setting[I32]
-    pooled: bool  # crosses the fabric
-    exposed: bool  # to a link event
+    on_fabric: bool  # crosses the fabric
+    sees_link_events: bool  # to a link event
+    carries: Setting[bool]  # its congestion state from one operation to the next
     sampled: bool
     watched: bool  # sampled, or passes a port that is
 
@@ -194,6 +196,7 @@ class Start(Record):
     at_ps: int
     serial: int  # the number of flows that started before it in the whole run, which breaks ties
     reaction_ps: int  # the kernel stops so long after a member leaves, since another operation could start then
+    first_input: int = NONE  # where the congestion states of its connections begin, if it brings any
     operation: I32
     shape: I32
 

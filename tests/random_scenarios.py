@@ -13,9 +13,12 @@ from msccl_files import OPS, ring_xml
 from serving import draw_serving
 
 import falconsim
+from falconsim.api import run_on_all
 from falconsim.errors import SimulationError
 from falconsim.kernels import paths
 from falconsim.kernels.congestion import NAMES
+from falconsim.pipeline import Shortcuts
+from falconsim.ranks import together
 from falconsim.scenario.collective import SERVES
 
 SHORTCUTS = {
@@ -40,8 +43,9 @@ class Run(NamedTuple):
 
     @classmethod
     def of(cls, tables, **shortcuts):
+        scenario = falconsim.make_scenario(tables)
         try:
-            result, finished = falconsim.simulate(falconsim.make_scenario(tables), **shortcuts), True
+            result, finished = together(lambda: run_on_all(scenario, Shortcuts(**shortcuts))), True
         except SimulationError as error:
             result, finished = error.partial, False
         rows = {"digest": result.summary["digest"]}

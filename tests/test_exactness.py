@@ -8,15 +8,15 @@ from functools import cache
 
 import numpy as np
 import pytest
+from falconsim.kernels.core.mail import Bulletin
+from falconsim.kernels.core.split import LocalPost
 from random_scenarios import FIRST_OPEN_SEED, SHORTCUTS, Run, draw_scenario
 from short_slices import lower_limits, split_kernels
 
 import falconsim
 from falconsim.kernels import paths
 from falconsim.kernels.congestion import NAMES
-from falconsim.kernels.core.mail import Bulletin
 from falconsim.kernels.core.rows import ARRIVAL, CONTROL, Notice, Packet
-from falconsim.kernels.core.split import LocalPost
 from falconsim.scenario.collective import SERVES
 
 SEEDS = [*range(120), *range(FIRST_OPEN_SEED, FIRST_OPEN_SEED + 48)]

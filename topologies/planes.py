@@ -8,10 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from falconsim.kernels.layout import INNER_DELAY_PS
 from falconsim.topologies.fabric import Fabric
 from falconsim.topologies.graph import Kind
-
-_DELAY_PS = 1000
 
 
 def join_planes(fabric: Fabric) -> Fabric:
@@ -30,7 +29,7 @@ def join_planes(fabric: Fabric) -> Fabric:
         source=np.concatenate([source, ends.ravel()]),
         target=np.concatenate([source[np.arange(len(source)) ^ 1], ends[:, ::-1].ravel()]),
         rate_bps=np.concatenate([fabric.rate_bps, np.bincount(source, fabric.rate_bps)[nics].astype(int).repeat(2)]),
-        delay_ps=np.concatenate([fabric.delay_ps, np.full(ends.size, _DELAY_PS)]),
+        delay_ps=np.concatenate([fabric.delay_ps, np.full(ends.size, INNER_DELAY_PS)]),
         loss_rate=np.concatenate([fabric.loss_rate, np.zeros(ends.size)]),
         bare=fabric.bare or fabric,
         nics=len(gpus),

@@ -107,7 +107,7 @@ class Router:
             line_rate_bps=np.where(from_unit, forward["bottleneck_bps"], self._fabric.rate_bps[nic]),
             base_rtt_ps=forward["rtt_ps"],
             bdp_bytes=forward["rtt_ps"] * (forward["bottleneck_bps"] / 1e9) / 8000,
-            pooled=self._fabric.kinds[self._fabric.target[nic]] == Kind.SWITCH,
+            on_fabric=self._fabric.kinds[self._fabric.target[nic]] == Kind.SWITCH,
         )
         return connections, hops
 

@@ -1,1 +1,1 @@
-"""Cuts a run into sub-tasks that are exactly independent, and puts their results together. Private."""
+"""Cutting a run into sub-tasks, and deciding which of them must be executed and how far. See docs/exactness.md."""

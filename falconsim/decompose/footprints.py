@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from falconsim.decompose.numbering import port_number, restart, switch_number
-from falconsim.decompose.state import Footprint, Numbers, Visit
+from falconsim.decompose.state import Footprint, Numbers
 from falconsim.kernels.core.net import Network
 from falconsim.kernels.core.rows import Port
 from falconsim.kernels.core.wire import serialise_ps
@@ -70,7 +70,7 @@ def _bound_ps(network: Network, shape: Shape) -> int:
     bound_ps, together_ps, last = NEVER, 0, (NONE, NONE)
     for i in range(shape.streams):
         stream, connection = network.messages.streams[shape.first_stream + i], _connection(network, shape, i)
-        way = network.hops[connection.first_hop].port + 0, stream.dst + 0
+        way = int(network.hops[connection.first_hop].port), int(stream.dst)
         if i and way != last:
             bound_ps, together_ps = min(bound_ps, together_ps), 0
         full_packets = 0 if stream.held else stream.packets - stream.messages  # A table decides what those send.
@@ -90,16 +90,17 @@ def _survey_shape(survey: _Survey, shape: Shape, footprint: Footprint) -> None:
         footprint.hops += stream.packets * (connection.switches + 1)
         trains = max(stream.packets // max(1, connection.train_packets), TRAINS_PER_MESSAGE * stream.messages)
         footprint.frame_hops += min(stream.packets, trains) * (connection.switches + 1)
-        footprint.pooled |= connection.pooled
-        footprint.exposed |= connection.exposed or connection.watched
+        footprint.on_fabric |= connection.on_fabric
+        footprint.sees_epochs |= connection.sees_link_events or connection.watched
         footprint.watched |= connection.watched
+        footprint.carries |= connection.carries
     for link in range(numbers.size.links):
         port = survey.footprint_ports[footprint.first_port + link] = numbers.port_order[link]
         wide = _fold_port(numbers, _fold_port(numbers, wide, port), port ^ 1)
     footprint.low, footprint.high = wide
     footprint.links, footprint.bound_ps = numbers.size.links, _bound_ps(network, shape)
     rules = network.rules
-    footprint.remembers = footprint.pooled and (rules.keeps_state or rules.stamp_byte_unit > 1 or rules.mark_words > 0)
+    footprint.marks_ports = footprint.on_fabric and (rules.stamp_byte_unit > 1 or rules.mark_words > 0)
 
 
 @entry
@@ -112,19 +113,8 @@ def survey_all(survey: _Survey) -> int:
     return end
 
 
-def make_numbers(network: Network) -> Numbers:
-    links, switches = len(network.ports) // 2, len(network.switches)
-    return Numbers(
-        network=network,
-        link_visits=Visit.rows(links),
-        switch_visits=Visit.rows(switches),
-        port_order=np.zeros(links, np.int32),
-        switch_order=np.zeros(switches, np.int32),
-    )
-
-
 def find_footprints(numbers: Numbers) -> dict[str, Any]:
-    """And the ports that they list, as the sweep's tables."""
+    """Return the footprints and the ports that they list, as the coordinator's tables."""
     network = numbers.network
     ports = np.zeros(network.connections["hops"][network.shape_connections].sum(), np.int32)
     survey = _Survey(

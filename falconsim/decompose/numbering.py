@@ -1,25 +1,29 @@
 """Numbering by first use, which makes equal sub-tasks on different servers and rails look equal."""
 
-from falconsim.decompose.state import Footprint, Numbers, SubTask, Sweep
+from falconsim.decompose.state import Coordinator, Numbers, SubTask
 from falconsim.kernels.jit import compiled, inlined
 from falconsim.kernels.layout import NONE
 
 
 @inlined
 def restart(numbers: Numbers) -> None:
+    """Forget all numbers."""
     numbers.size.stamp += 1
-    numbers.size.links = numbers.size.switches = 0
+    numbers.size.links = 0
+    numbers.size.switches = 0
+    numbers.size.connections = 0
 
 
 @inlined
 def switch_number(numbers: Numbers, port: int) -> int:
-    """Of the switch that a port leads to, if any."""
+    """Return the number of the switch that a port leads to, or NONE if it leads to a GPU."""
     switch, size = numbers.network.ports[port].to_switch, numbers.size
     if switch == NONE:
         return NONE
     visit = numbers.switch_visits[switch]
     if visit.stamp != size.stamp:
-        visit.stamp, visit.number = size.stamp, size.switches
+        visit.stamp = size.stamp
+        visit.number = size.switches
         numbers.switch_order[size.switches] = switch
         size.switches += 1
     return visit.number
@@ -27,10 +31,11 @@ def switch_number(numbers: Numbers, port: int) -> int:
 
 @inlined
 def port_number(numbers: Numbers, port: int) -> int:
-    """A link's first direction gets an even number."""
+    """Return the number of a port. A link's first direction gets an even one."""
     visit, size = numbers.link_visits[port >> 1], numbers.size
     if visit.stamp != size.stamp:
-        visit.stamp, visit.number = size.stamp, size.links
+        visit.stamp = size.stamp
+        visit.number = size.links
         numbers.port_order[size.links] = port
         size.links += 1
         switch_number(numbers, port)
@@ -38,16 +43,24 @@ def port_number(numbers: Numbers, port: int) -> int:
     return 2 * visit.number + (port ^ numbers.port_order[visit.number])
 
 
-@compiled
-def number_footprint(sweep: Sweep, footprint: Footprint) -> None:
-    for i in range(footprint.first_port, footprint.first_port + footprint.links):
-        port_number(sweep.numbers, sweep.footprint_ports[i])
+@inlined
+def connection_number(numbers: Numbers, connection: int) -> int:
+    """Return the number of a connection."""
+    visit, size = numbers.connection_visits[connection], numbers.size
+    if visit.stamp != size.stamp:
+        visit.stamp = size.stamp
+        visit.number = size.connections
+        size.connections += 1
+    return visit.number
 
 
 @compiled
-def number_subtask(sweep: Sweep, subtask: SubTask) -> None:
-    restart(sweep.numbers)
+def number_subtask(coordinator: Coordinator, subtask: SubTask) -> None:
+    """Number the links and switches of a sub-task's operations, in the order of their starts."""
+    restart(coordinator.numbers)
     r = subtask.first
     while r != NONE:
-        number_footprint(sweep, sweep.footprints[sweep.running[r].shape])
-        r = sweep.running[r].next
+        footprint = coordinator.footprints[coordinator.running[r].shape]
+        for i in range(footprint.first_port, footprint.first_port + footprint.links):
+            port_number(coordinator.numbers, coordinator.footprint_ports[i])
+        r = coordinator.running[r].next

@@ -1,30 +1,35 @@
-"""The sweep's tables. docs/exactness.md explains the words."""
+"""The coordinator's tables. docs/exactness.md explains the words."""
 
 from falconsim.kernels.agenda import Agenda
 from falconsim.kernels.core.net import Network
-from falconsim.kernels.jit import I32, Record, Table, Tables, inlined
-from falconsim.kernels.layout import LONG_AGO, NEVER, NONE, Counts, Report, Start, Use
+from falconsim.kernels.jit import I32, Record, Table, Tables
+from falconsim.kernels.jit.growing import Growing
+from falconsim.kernels.layout import LAST_PS, LONG_AGO, NEVER, NONE, Counts, Report, Use
+from falconsim.kernels.tuning import Tuning
 from falconsim.tree.walk import Walk
 
 FAILS = -2  # Milestone.member, beside DRAINED
 
 
 class Footprint(Record):
-    """Of a shape."""
+    """What the coordinator knows of a shape before it has run."""
 
-    first_port: int  # in Sweep.footprint_ports: one for each link, in the direction of its first use
+    first_port: int  # in Coordinator.footprint_ports: one for each link, in the direction of its first use
     links: int
-    low: int  # a hash of all that a kernel reads, numbered by first use
+    low: int  # These two are a hash of all that a kernel reads, numbered by first use.
     high: int
     names: int  # a hash of the connections' identities
     hops: int
     frame_hops: int  # fewer in a draft, where a frame may be a train
-    bound_ps: int  # no member can leave sooner after the start
-    lone_result: int = NONE  # once one operation of this shape has run alone to its end
-    pooled: bool  # crosses the fabric, whose switches share their buffers among ports
-    exposed: bool  # to a change of epoch
+    bound_ps: int  # No member can leave sooner after the start.
+    lone_result: int = NONE  # of an operation of this shape that has run alone to its end
+    lone_inputs: int = NONE  # the `first_input` of that operation
+    last_inputs: int = NONE  # and of the latest one
+    on_fabric: bool  # whose switches share their buffers among ports
+    sees_epochs: bool  # A link event or the beginning of a recording can change it.
     watched: bool
-    remembers: bool  # leaves state behind on its links, so there is no cut in time
+    carries: bool  # Some of its connections carry their congestion state.
+    marks_ports: bool  # It leaves state behind in switches' ports, so there is no cut in time.
 
 
 class Link(Record):
@@ -39,89 +44,110 @@ class Running(Record):
     serial: int
     reaction_ps: int  # the least time from a member's leave to the start of another operation
     committed_ps: int  # the time of its last committed leave
+    first_input: int = NONE  # in Coordinator.inputs, if its connections carry their state
     operation: I32
     shape: I32
     subtask: I32
-    next: I32
+    next: I32 = NONE
     drained: bool
 
 
+class Lookahead(Record):
+    """What the open members of a kernel still need at least, counted from the time up to which it is known."""
+
+    work_ps: int  # until a leave starts another operation, whatever else happens
+    wait_ps: int  # the same, if nothing disturbs it through a shared buffer
+    drain_ps: int  # until all has drained
+
+
 class SubTask(Record):
-    known_ps: int  # its milestones and its use of buffers are known up to here; NEVER once they all are
-    busy_ps: int  # it cannot have drained before this
-    start_bound_ps: int  # no leave of its members can start an operation before this
-    reaction_ps: int  # the least of its open operations'
-    fresh_bound_ps: int  # like `start_bound_ps`, for the operations that start at `known_ps` or later
-    lookahead_ps: int  # the others have so much left to send that they can start nothing sooner
-    work_ps: int  # or drain
+    known_ps: int  # Its milestones and its use of buffers are known up to here; NEVER once they all are.
+    busy_ps: int  # It cannot have drained before this.
+    start_bound_ps: int = NEVER  # By their footprints, no leave of its members starts an operation before this.
+    reaction_ps: int = NEVER  # the least of its open operations'
+    work_ps: int = LAST_PS  # These three are as in `Lookahead`.
+    wait_ps: int = LAST_PS
+    drain_ps: int
     latest_ps: int  # of its milestones
-    needed_ps: int  # an operation that starts then waits to know whether it has drained
+    needed_ps: int  # An operation that starts then waits to know whether it has drained.
     hops: int
-    key_cost: int  # of hashing it once, and also a bound on the rows that its result takes
+    frame_hops: int
+    key_cost: int  # of hashing it once, in rows
     key_spending: int  # of all the times that it was hashed
     ticket: int  # of its one valid entry in an agenda
-    first: I32
+    uses_hash: int = NONE  # of the uses that it has entered in the buffers
+    first: I32 = NONE  # of its operations
     last: I32
     size: I32
     open: I32  # operations that have not drained
-    first_milestone: I32
+    first_milestone: I32 = NONE
     last_milestone: I32
-    first_use: I32
-    execution: I32  # NONE while it relies on the result of an equal sub-task
-    entry: I32  # of the memo, under its present key
-    result: I32  # that its milestones came from
-    alive: bool
-    changed: bool  # it is on the list to be reviewed
-    hashed: bool  # it has been looked up, or its result registered, since it last changed
-    asked: bool  # the cache folder has been searched for its present key
-    reusable: bool
-    pooled: bool
-    exposed: bool
+    first_use: I32 = NONE
+    place: I32 = NONE  # in Coordinator.unsettled
+    execution: I32 = NONE  # It has none while it follows the result of an equal sub-task.
+    entry: I32 = NONE  # of the memo, under its present key
+    result: I32 = NONE  # that its milestones came from
+    reports_taken: I32  # from that result
+    alive: bool = True
+    changed: bool  # It is on the list to be reviewed.
+    registered: bool  # Its execution has been offered to the memo since it last changed.
+    searched: bool  # The store has been searched for its present key.
+    reusable: bool = True
+    on_fabric: bool
+    sees_epochs: bool
     watched: bool
     keeps_links: bool
 
 
 class Milestone(Record):
-    """A leave, a drain or a failure that is known and not yet committed."""
+    """A leave, a drain or a failure. They are chained in order of time."""
 
     at_ps: int
-    operation: I32
+    operation: I32  # or the execution that fails
     member: I32
     outcome: I32
-    next: I32
-
-
-class Execution(Record):
-    """Whom a running kernel works for."""
-
-    subtask: I32  # NONE if it runs an operation ahead of the sweep, or has been adopted
-    result: I32  # that it fills, or NONE
+    next: I32 = NONE
 
 
 class Joiner(Record):
-    """Tells Python that the row of the same number in Sweep.starts belongs to an execution."""
-
-    execution: int
-
-
-class Adoption(Record):
-    """Two executions become one from this time on."""
+    """An operation in an execution's log, which is chained in the order of starts."""
 
     at_ps: int
+    serial: int
+    reaction_ps: int
+    first_input: int
+    operation: I32
+    shape: I32
+    next: I32 = NONE
+
+
+class Execution(Record):
+    """A sub-task's kernel, as the coordinator knows it."""
+
+    now_ps: int = LONG_AGO  # Its kernel has run every event up to here. LONG_AGO means that it has no kernel.
+    checkpoint_ps: int = LONG_AGO
+    told_ps: int  # Its reports up to here are milestones already.
+    careful_ps: int = LONG_AGO  # Up to here it must stop exactly at an error, since it met one then.
+    subtask: I32  # NONE once it only waits to be merged or closed
+    result: I32 = NONE  # that it fills
+    first_joiner: I32 = NONE  # The log begins with the first operation that starts after the checkpoint.
+    next_joiner: I32 = NONE  # the first that its kernel has not started
+    last_joiner: I32 = NONE
+    first_report: I32 = NONE  # Its history is a chain of milestones, kept while its sub-task is reusable.
+    last_report: I32 = NONE
+    alive: bool = True
+    is_due: bool
+    is_drained: bool = True  # Its kernel has no open operation.
+    is_host: bool  # Another kernel waits to be merged into it.
+    must_restore: bool  # Its kernel has yet to go back to the checkpoint.
+    has_failed: bool
+
+
+class Merge(Record):
+    """Two executions that are to become one."""
+
     host: I32
     guest: I32
-
-
-class Demand(Record):
-    """An execution that is to go on."""
-
-    safe_ps: int  # no other sub-task can give it a joiner before this
-    known_ps: int
-    hops: int
-    reaction_ps: int
-    execution: I32  # NONE asks for a search of the cache folder
-    subtask: I32
-    has_joiner: bool  # that waits to start then
 
 
 class Keys(Record):
@@ -148,11 +174,13 @@ class Result(Record):
     """What an execution has found so far. Times count from the first start, and ports are numbered by first use."""
 
     origin_ps: int  # when that start was for the sub-task that is executed
-    end_ps: int  # a change of epoch makes the rest differ from what its key says
+    end_ps: int = NEVER  # A change of epoch makes the rest differ from what its key says.
     known_ps: int
-    undrawn_ps: int  # up to here it drew no random number, so it holds for any connections
-    lookahead_ps: int  # these two are as in a sub-task, at `known_ps`
-    work_ps: int
+    undrawn_ps: int  # Up to here it drew no random number, so it holds for any connections.
+    work_ps: int  # These three are as in `Lookahead`.
+    wait_ps: int
+    drain_ps: int
+    uses_hash: int = NONE
     first_prefix: int
     size: int
     first_report: int
@@ -161,7 +189,7 @@ class Result(Record):
     switches: int
     first_count: int
     ports: int
-    execution: int  # that is still filling it, or NONE
+    execution: int = NONE  # that is still filling it
 
 
 class Entry(Record):
@@ -169,27 +197,53 @@ class Entry(Record):
 
     low: int
     high: int
-    limit_ps: int  # the result's next operation starts then, and so it holds no further for this key
+    limit_ps: int  # The result's next operation starts then, and so it holds no further for this key.
     result: I32
     next: I32  # in the same hash bucket
     named: bool
 
 
-class PoolUse(Record):
-    """A sub-task's use of a pool, chained both among those of the pool and among those of the sub-task."""
+class BufferUse(Record):
+    """A sub-task's use of a shared buffer, chained both among those of the buffer and among those of the sub-task."""
 
     peak_bytes: int
     slack_bytes: int
     subtask: I32
     switch: I32
-    before: I32
+    before: I32 = NONE
     after: I32
     next: I32
 
 
-class Pool(Record):
+class SharedBuffer(Record):
     first_use: I32 = NONE
     unchecked: bool
+
+
+class Carrier(Record):
+    """A connection that carries its congestion state."""
+
+    at_ps: int  # when its last flow ended
+    state: I32 = NONE  # that this flow left
+    users: I32  # its flows in operations that have not drained
+
+
+class State(Record):
+    """A congestion state. Each distinct one is kept once."""
+
+    low: int  # These two are a hash of its words.
+    high: int
+    first_word: int
+    rest_ps: int = NEVER  # After so long idle it is known to be `rested`, which time no longer changes.
+    rested: I32
+    next: I32  # in the same hash bucket
+
+
+class Output(Record):
+    """The state that a flow has left."""
+
+    offset_ps: int  # from its operation's start
+    state: I32 = NONE
 
 
 class Visit(Record):
@@ -201,158 +255,120 @@ class Numbering(Record):
     stamp: int
     links: int
     switches: int
+    connections: int
 
 
 class Numbers(Tables):
-    """Numbers links and switches by first use."""
+    """Numbers links, switches and connections by first use."""
 
     size: Numbering
     network: Network
     link_visits: Table[Visit]
     switch_visits: Table[Visit]
+    connection_visits: Table[Visit]
     port_order: Table[I32]
     switch_order: Table[I32]
 
 
-class Used(Record):
-    """Rows of each table that grows."""
-
-    running: int
-    subtasks: int
-    milestones: int
-    pool_uses: int
-    executions: int
-    results: int
-    entries: int
-    prefixes: int
-    reports: int
-    uses: int
-    result_counts: int
-    starts: int
-    adoptions: int
-    ended: int
-    changed: int
-    demands: int
-
-
-class Unused(Record):
-    """The first of a chain of rows that can be used again."""
-
-    running: int = NONE
-    subtasks: int = NONE
-    milestones: int = NONE
-    pool_uses: int = NONE
-
-
 class Cursor(Record):
+    """Where the coordinator is in simulated time."""
+
     now_ps: int = LONG_AGO
-    verified_ps: int = LONG_AGO  # up to here, no sub-task has changed another through a shared buffer
-    known_ps: int = NEVER  # about the least of all sub-tasks, for showing progress
+    verified_ps: int = LONG_AGO  # Up to here, no sub-task has changed another through a shared buffer.
+    known_ps: int = NEVER  # about the least of all sub-tasks', for showing progress
     fabric_known_ps: int = NEVER  # at most the least `known_ps` on the fabric
-    deadline_ps: int = NEVER  # the sweep must know more before it moves to this time
+    deadline_ps: int = NEVER  # It must know more before it moves to this time.
+    needed_ps: int = LONG_AGO  # An operation that starts then waits for the fabric to be verified.
     stop_ps: int
-    undisturbed_ps: int = LONG_AGO  # the run could still be cut short here, since nothing later has been committed
+    undisturbed_ps: int = LONG_AGO  # The run could still be cut short here, since nothing later has been committed.
     serial: int
     tickets: int
     unfinished: int  # sub-tasks
-    unchecked: int  # pools
-    spare_rows: int  # that every table has
-    wanted_rows: int
     failed: int = NONE  # the execution whose failure has been committed
-    commons: int = NONE  # the sub-task that small operations join
-    awaited: int  # how many of the demands the sweep waits for
-    may_start: bool  # the operations that have been gathered
-    lists_all: bool  # the other executions follow those, for ranks that would idle
+    is_stale: bool  # Sub-tasks have changed since the deadline was worked out.
     reuse: bool
-    uses_commons: bool
-    has_cache: bool
-    large_hops: int  # A sub-task with so many has its checkpoints far apart.
+
+
+class Process(Record):
+    """What holds only in this process, and so is set anew when a run is resumed."""
+
+    aging_kernel: int  # the address of a kernel with one flow, in which congestion states are aged
+    search_store: int  # the `id` of a Python function that imports the result for `Coordinator.keys`; or 0
 
 
 class Tally(Record):
     subtasks: int
     joins: int
     buffer_merges: int
+    rollbacks: int
     largest: int
     started: int  # This and the next three count only operations on the fabric.
     started_hops: int
     drained: int
     drained_hops: int
-    small_hops: int  # of the operations that the commons is for, while it is not used
 
 
-class Sweep(Tables):
+class Coordinator(Tables):
     cursor: Cursor
     tally: Tally
     keys: Keys
-    used: Used
-    unused: Unused
+    process: Process
+    tuning: Tuning
     walk: Walk
     network: Network
     numbers: Numbers
-    agenda: Agenda  # the next milestone of each sub-task that stays on NVLink
-    fabric_agenda: Agenda  # and of each other one
+    scratch: Growing[I32]
+
     footprints: Table[Footprint]
     footprint_ports: Table[I32]
     links: Table[Link]
+    running: Growing[Running]
     running_of: Table[I32]  # for each operation, its row in `running` plus one
-    running: Table[Running]
-    subtasks: Table[SubTask]
-    changed: Table[I32]
-    milestones: Table[Milestone]
-    pools: Table[Pool]
-    unchecked: Table[I32]
-    pool_uses: Table[PoolUse]
-    scratch: Table[I32]
+    subtasks: Growing[SubTask]
+    changed: Growing[I32]
+    unsettled: Growing[I32]  # sub-tasks that are on the fabric or not wholly known, roughly the oldest first
+    milestones: Growing[Milestone]
+    agenda: Agenda  # the next milestone of each sub-task that stays on NVLink
+    fabric_agenda: Agenda  # and of each other one
+
+    buffers: Table[SharedBuffer]
+    buffer_uses: Growing[BufferUse]
+    unchecked: Growing[I32]  # buffers
+
+    executions: Growing[Execution]
+    joiners: Growing[Joiner]
+    due: Growing[I32]  # executions that are to run a slice
+    merges: Growing[Merge]  # that are to happen at the verified time
+    ended: Growing[I32]  # executions that are to be closed
+
     buckets: Table[I32]
-    entries: Table[Entry]
-    results: Table[Result]
-    prefixes: Table[Prefix]
+    entries: Growing[Entry]
+    results: Growing[Result]
+    prefixes: Growing[Prefix]
     position_of: Table[I32]  # for each operation, its place in the result that is being filled
-    reports: Table[Report]
-    uses: Table[Use]
-    result_counts: Table[Counts]
-    executions: Table[Execution]
-    starts: Table[Start]
-    joiners: Table[Joiner]
-    adoptions: Table[Adoption]
-    ended: Table[I32]  # executions whose sub-tasks have finished
-    demands: Table[Demand]
+    reports: Growing[Report]
+    uses: Growing[Use]
+    result_counts: Growing[Counts]
+    finished: Growing[I32]  # results that Python has yet to put in the store
+
+    carriers: Table[Carrier]
+    state_buckets: Table[I32]
+    states: Growing[State]
+    state_words: Growing[int]
+    words: Table[int]  # of the state at hand
+    inputs: Growing[I32]  # for each flow of an operation: a state, NONE or INHERITED
+    outputs: Growing[Output]
+    first_outputs: Growing[int]  # for each outcome, the first of its operation's rows there, or NONE
+
     counts: Table[Counts]
     outcome_of: Table[I32]
 
 
-class Standing(Record):
-    known_ps: int  # NEVER once all has drained
-    lookahead_ps: int
-    work_ps: int
-    drew: bool
-    fails: bool  # at `known_ps`
+class Findings(Tables):
+    """What an execution has found in one slice."""
 
-
-class News(Tables):
-    """What an execution has found since it last told the sweep."""
-
-    standing: Standing
-    reports: Table[Report]
-    history: Table[Report]  # all of its reports, if it fills a result
-    uses: Table[Use]
-    ports: Table[I32]  # these two only once it has drained
-    counts: Table[Counts]
-
-
-@inlined
-def has_room(sweep: Sweep, rows: int) -> bool:
-    """Only Python allocates. It keeps a number of rows spare in every table, and all new rows count against that."""
-    sweep.cursor.wanted_rows = rows
-    return rows <= sweep.cursor.spare_rows
-
-
-@inlined
-def epoch_at(network: Network, at_ps: int) -> int:
-    """The one in which an operation that starts then begins."""
-    low, high = 0, len(network.epochs) - 1
-    while low < high:
-        middle = (low + high) >> 1
-        low, high = (middle + 1, high) if network.epochs[middle].end_ps <= at_ps else (low, middle)
-    return low
+    lookahead: Lookahead
+    reports: Growing[Report]  # in order of time; a drain's subject is its outcome
+    uses: Growing[Use]
+    ports: Growing[I32]  # These two come only once it has drained, if it fills a result.
+    counts: Growing[Counts]

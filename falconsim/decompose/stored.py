@@ -1,13 +1,13 @@
 """A finished result in a form that another run can use."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from falconsim.decompose.memo import file_stored_result
-from falconsim.decompose.state import Result, Sweep
-from falconsim.decompose.tables import make_room
-from falconsim.engine.findings import Findings
+from falconsim.decompose.connections import number_state
+from falconsim.decompose.memo import file_result
+from falconsim.decompose.state import Coordinator, Output, Result
 from falconsim.engine.timeline import Outcome
 from falconsim.kernels.layout import DRAINED, NEVER, NONE
 
@@ -18,16 +18,25 @@ _RANGES = {
     "uses": ("first_use", "switches"),
     "result_counts": ("first_count", "ports"),
 }
+"""The tables that hold a result's rows, and its fields that say where they are."""
+
+
+class Drain(NamedTuple):
+    """What one operation of a stored result has left."""
+
+    outcome: Outcome
+    outputs: list[tuple[int, Any]]
+    """For each flow, when it ended and the words of its congestion state, or None. Empty if no flow carries any."""
 
 
 class Stored(NamedTuple):
     tables: dict[str, Any]
-    outcomes: list[Outcome]
+    drains: list[Drain]
     """One for each drain among the reports."""
     undrawn_ps: int
 
     def keys(self) -> list[Key]:
-        """That of the whole sub-task, and then those of its beginnings."""
+        """Return the key of the whole sub-task, and then those of its beginnings."""
         prefixes = self.tables["prefixes"]
         ends = prefixes[np.diff(prefixes["offset_ps"], append=NEVER) > 0][::-1]
         names = ["low", "high"] if self.undrawn_ps == NEVER else ["named_low", "named_high"]
@@ -35,29 +44,57 @@ class Stored(NamedTuple):
 
 
 class Store(Protocol):
-    def get(self, key: Key) -> Stored | None: ...
+    def get(self, key: Key) -> Stored | None:
+        """Return the result that is kept under a key, if there is one."""
 
-    def put(self, stored: Stored) -> None: ...
+    def put(self, stored: Stored) -> None:
+        """Keep a result under its keys."""
 
 
-def export_result(sweep: Sweep, number: int, outcomes: list[Outcome]) -> Stored:
-    result = sweep.results[number]
+def export_result(coordinator: Coordinator, number: int, outcomes: list[Outcome]) -> Stored:
+    """Copy a finished result out of the memo. `outcomes` are all that the coordinator has numbered."""
+    result = coordinator.results[number]
     tables = {
-        name: getattr(sweep, name)[result[first] :][: result[size]].copy() for name, (first, size) in _RANGES.items()
+        name: getattr(coordinator, name).copy(result[first], result[size]) for name, (first, size) in _RANGES.items()
     }
-    return Stored(tables, outcomes, int(result.undrawn_ps))
+    drained = tables["reports"]["subject"][tables["reports"]["member"] == DRAINED].tolist()
+    drains = [Drain(outcomes[n], _export_outputs(coordinator, n, outcomes[n])) for n in drained]
+    return Stored(tables, drains, int(result.undrawn_ps))
 
 
-def import_result(sweep: Sweep, stored: Stored, findings: Findings) -> None:
-    make_room(sweep, 2 * sum(map(len, stored.tables.values())))
-    row = Result.rows(1, end_ps=NEVER, known_ps=NEVER, undrawn_ps=stored.undrawn_ps, execution=NONE)
-    for name, (first, size) in _RANGES.items():
-        rows, end = stored.tables[name].copy(), int(sweep.used[name])
-        if name == "reports":
-            rows["subject"][rows["member"] == DRAINED] = [findings.number(outcome) for outcome in stored.outcomes]
-        getattr(sweep, name)[end : end + len(rows)] = rows
-        row[first], row[size], sweep.used[name] = end, len(rows), end + len(rows)
-        sweep.cursor.spare_rows -= len(rows)
-    sweep.results[sweep.used.results] = row[0]
-    sweep.used.results += 1
-    file_stored_result(sweep, int(sweep.used.results) - 1)
+def _export_outputs(coordinator: Coordinator, number: int, outcome: Outcome) -> list[tuple[int, Any]]:
+    """Return the congestion states that the flows of an outcome have left."""
+    first = coordinator.first_outputs[number]
+    if first == NONE:
+        return []
+
+    def words(state: int) -> Any:
+        return coordinator.state_words.copy(coordinator.states[state].first_word, len(coordinator.words))
+
+    outputs = coordinator.outputs.copy(first, len(outcome.acked_ps)).tolist()
+    return [(offset_ps, None if state == NONE else words(state)) for offset_ps, state in outputs]
+
+
+def import_result(coordinator: Coordinator, stored: Stored, note: Callable[[Outcome], None]) -> None:
+    """File a stored result in the memo. `note` is told each outcome, in the order in which they are numbered."""
+    reports = stored.tables["reports"].copy()
+    reports["subject"][reports["member"] == DRAINED] = [_import_drain(coordinator, drain) for drain in stored.drains]
+    for drain in stored.drains:
+        note(drain.outcome)
+    row = Result.rows(1, known_ps=NEVER, undrawn_ps=stored.undrawn_ps, uses_hash=0)
+    for name, rows in (stored.tables | {"reports": reports}).items():
+        first, size = _RANGES[name]
+        row[first] = getattr(coordinator, name).extend(rows)
+        row[size] = len(rows)
+    file_result(coordinator, coordinator.results.extend(row))
+
+
+def _import_drain(coordinator: Coordinator, drain: Drain) -> int:
+    """Keep the congestion states that an operation has left, and return the number of its outcome."""
+    outputs = Output.rows(len(drain.outputs), offset_ps=[offset_ps for offset_ps, _ in drain.outputs])
+    for flow, (_, words) in enumerate(drain.outputs):
+        if words is not None:
+            coordinator.words[:] = words
+            outputs["state"][flow] = number_state(coordinator)
+    first = coordinator.outputs.extend(outputs) if len(outputs) else NONE
+    return coordinator.first_outputs.extend(np.array([first]))

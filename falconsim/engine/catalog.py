@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from falconsim.engine.cells import make_cells
 from falconsim.engine.draft import form_trains, why_not
 from falconsim.engine.epochs import Epochs, find_ports, make_epochs
 from falconsim.engine.hardware import first_nic_bps, make_ports, make_switches, set_levels
 from falconsim.engine.levels import Levels
+from falconsim.engine.logical_processes import make_lps
 from falconsim.engine.packing import pack
 from falconsim.engine.rules import frame_bytes, make_rules
 from falconsim.errors import InputError
-from falconsim.kernels.core.kernel import Runtime
 from falconsim.kernels.core.net import Limits, Network
 from falconsim.kernels.core.rows import MAX_SERIAL
+from falconsim.kernels.core.runtime import Runtime, make_runtime
 from falconsim.kernels.hashing import mix
 from falconsim.kernels.jit import I32, Record, Table, Tables, entry
 from falconsim.kernels.layout import BY_EPOCH, LAST_PS, NONE, Connection, LinkState, Messages, Shape
@@ -54,7 +54,7 @@ class Catalog:
 
     @cached_property
     def runtime(self) -> Runtime:
-        return Runtime(self.network, self.plugins)
+        return make_runtime(self.network, self.plugins)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A runtime holds addresses, so each rank makes its own."""
@@ -75,9 +75,9 @@ def make_catalog(scenario: Scenario, named: Fabric, tree: Tree, spans_planes: bo
     epochs, rules = make_epochs(scenario, named), make_rules(scenario, plugins, max(1, len(priorities)))
     connections, hops, rtt_ps = _route(scenario, rules, fabric, epochs, ends)
     levels = Levels(settings, plugins.congestion_control.traits, frame_bytes(rules), rtt_ps)
-    ports, cells = make_ports(fabric, levels), make_cells(fabric, tree, shapes, messages)
+    ports, lps = make_ports(fabric, levels), make_lps(fabric, tree, shapes, messages)
     switches = make_switches(fabric, settings, ports, hops["port"][hops["port"] != NONE])
-    ports["to_cell"], switches["cell"] = cells.of_node[fabric.target], cells.of_node[fabric.kinds != Kind.GPU]
+    ports["to_lp"], switches["lp"] = lps.of_node[fabric.target], lps.of_node[fabric.kinds != Kind.GPU]
     ports["change"][epochs.ports] = np.arange(len(epochs.ports))
     if named.bare:
         rules["merge_entries"] = max(1, settings.merge_table_bytes // settings.payload_bytes)
@@ -85,11 +85,11 @@ def make_catalog(scenario: Scenario, named: Fabric, tree: Tree, spans_planes: bo
     stop_ps = LAST_PS if scenario.stop_time_ps is None else scenario.stop_time_ps
     network = Network(
         rules=rules,
-        limits=Limits.rows(1, lookahead_ps=cells.lookahead_ps, stop_ps=stop_ps, changing_ports=len(epochs.ports)),
+        limits=Limits.rows(1, lookahead_ps=lps.lookahead_ps, stop_ps=stop_ps, changing_ports=len(epochs.ports)),
         messages=messages,
         ports=ports,
         switches=switches,
-        cells=cells.rows,
+        lps=lps.rows,
         hops=hops,
         connections=connections,
         shapes=shapes,
@@ -101,6 +101,7 @@ def make_catalog(scenario: Scenario, named: Fabric, tree: Tree, spans_planes: bo
     )
     _watch(scenario, named, network, ends)
     _expose(scenario, network, epochs, levels.timeout_ps(first_nic_bps(fabric)))
+    _carry_states(scenario, tree, network)
     _check_duration(network, ends)
     notes = []
     if scenario.fidelity == "draft":
@@ -115,6 +116,15 @@ def _link_states(fabric: Fabric, levels: Levels, changed: Any) -> Any:
     if levels.network.is_ultra_ethernet:
         set_levels(fabric, levels, changed)
     return LinkState.rows(len(changed), **{name: changed[name] for name in LinkState.dtype.names or ()})
+
+
+def _carry_states(scenario: Scenario, tree: Tree, network: Network) -> None:
+    """Mark the connections whose congestion state matters later: those on the fabric that are used again."""
+    rules, connections = network.rules, network.connections
+    if scenario.network.congestion_state == "per-connection" and (rules.controlled or rules.entropies):
+        repeats = np.bincount(tree.operation_shape, minlength=len(network.shapes))
+        uses = np.bincount(network.shape_connections, repeats.repeat(network.shapes["streams"]), len(connections))
+        connections["carries"] = connections["on_fabric"] & (uses > 1)
 
 
 def _check_duration(network: Network, ends: Any) -> None:
@@ -197,7 +207,7 @@ def _route(scenario: Scenario, rules: Any, fabric: Fabric, epochs: Epochs, ends:
         rtt_ps, bdp_bytes = router.widest()
     if settings.base_rtt == "network":
         for name, widest in (("base_rtt_ps", rtt_ps), ("bdp_bytes", bdp_bytes)):
-            connections[name] = np.maximum(connections[name], widest * connections["pooled"])
+            connections[name] = np.maximum(connections[name], widest * connections["on_fabric"])
     first_node = fabric.target[hops["port"][connections["first_hop"]]]
     connections["bdp_bytes"] *= np.where(fabric.is_nic[first_node], fabric.links_to(Kind.SWITCH)[first_node], 1)
     _name_connections(_Naming(ends=ends, connections=connections), scenario.seed)
@@ -212,7 +222,7 @@ def _watch(scenario: Scenario, fabric: Fabric, network: Network, ends: Any) -> N
         for number, names in enumerate(telemetry.ports):
             network.ports["watched"][find_ports(fabric, names, f"telemetry.ports.{number}")] = True
     if telemetry.connections == "all":
-        network.connections["sampled"] = network.connections["pooled"]
+        network.connections["sampled"] = network.connections["on_fabric"]
     else:
         for number, (src, dst) in enumerate(telemetry.connections):
             chosen = (ends["src"] == src) & (ends["dst"] == dst)
@@ -234,12 +244,14 @@ def _expose(scenario: Scenario, network: Network, epochs: Epochs, timeout_ps: in
     rules.fabric_recurs &= not (rules.counts_acks and rules.loses_silently)
     reorder_ps = timeout_ps if settings.is_ultra_ethernet else _REORDER_PS * settings.is_multipath
     rules.reorder_ps = reorder_ps if settings.reorder_window_ps is None else settings.reorder_window_ps
-    connections["exposed"] = _touching(network, epochs.ports) | _any_hop(network, network.hops["fan"] == BY_EPOCH)
-    timed = connections["exposed"] & (not epochs.up.all())
+    connections["sees_link_events"] = _touching(network, epochs.ports) | _any_hop(
+        network, network.hops["fan"] == BY_EPOCH
+    )
+    timed = connections["sees_link_events"] & (not epochs.up.all())
     timed |= _touching(network, np.flatnonzero(network.ports["loss_rate"]))
     # A lost pause frame lets a buffer overflow for all who use it.
     loses = rules.loses_silently if rules.counts_acks else rules.lossy
-    timed |= connections["pooled"] & (loses or (settings.is_multipath and not rules.selective))
+    timed |= connections["on_fabric"] & (loses or (settings.is_multipath and not rules.selective))
     connections["timeout_ps"] = timed * np.maximum(timeout_ps, _TIMEOUT_RTTS * connections["base_rtt_ps"])
 
 

@@ -54,13 +54,13 @@ def form_trains(fabric: Fabric, tree: Tree, network: Network) -> None:
     )
     if rules.controlled and not (rules.marks_only and rules.window == NO_WINDOW):
         train_bytes = np.minimum(train_bytes, connections["bdp_bytes"] // TRAINS_PER_BDP)
-    packets = np.clip(np.where(connections["pooled"], train_bytes // rules.payload_bytes, usual), 1, usual)
+    packets = np.clip(np.where(connections["on_fabric"], train_bytes // rules.payload_bytes, usual), 1, usual)
     steady = np.minimum(packets * STEADY_TRAINS, MAX_TRAIN_PACKETS)
     if loss_rate := ports["loss_rate"].max(initial=0):
         packets, steady = (np.minimum(each, max(1, int(MOST_TRAIN_LOSS / loss_rate))) for each in (packets, steady))
     connections["train_packets"], connections["steady_packets"] = packets, steady
     ports["headroom_bytes"][fabric.is_nvlink] += NVSWITCH_TRAINS * usual * rules.payload_bytes
-    train_sizes_bytes = packets[connections["pooled"]] * rules.payload_bytes
+    train_sizes_bytes = packets[connections["on_fabric"]] * rules.payload_bytes
     if not network.switches["pool_bytes"].any():
         ports["headroom_bytes"][~fabric.is_nvlink] += PORT_BUFFER_TRAINS * train_sizes_bytes.max(initial=0)
     ports["lead_bps"] = _fastest_onward_bps(fabric)
@@ -72,7 +72,7 @@ def _mean_share_bytes(tree: Tree, network: Network) -> int:
     """Of what each member of an operation sends over the fabric."""
     shapes = network.shapes
     packets = network.messages.streams["packets"][ranges(shapes["first_stream"], shapes["streams"])]
-    sums = offsets(packets * network.connections["pooled"][network.shape_connections])[offsets(shapes["streams"])]
+    sums = offsets(packets * network.connections["on_fabric"][network.shape_connections])[offsets(shapes["streams"])]
     shares = (np.diff(sums) / np.maximum(shapes["members"] - 1, 1))[tree.operation_shape]
     return int(shares.sum() / max(1, np.count_nonzero(shares)) * network.rules.payload_bytes)
 

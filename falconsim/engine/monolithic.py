@@ -6,21 +6,29 @@ from typing import Any
 
 import numpy as np
 
-from falconsim.engine.findings import Findings
+from falconsim.engine.collector import Collector
+from falconsim.engine.failure import Failure, diagnose
 from falconsim.engine.model import Model, Progress, Status
 from falconsim.engine.timeline import Effort, Outcome, Timeline
-from falconsim.engine.trouble import Trouble, diagnose
 from falconsim.errors import Interrupted
-from falconsim.kernels.core.advance import IDLE
+from falconsim.kernels.core.advance import IDLE, advance
+from falconsim.kernels.core.allocation import enlarge, new_kernel
 from falconsim.kernels.core.kernel import Kernel
-from falconsim.kernels.core.transplant import compacted
-from falconsim.kernels.layout import DRAINED, NEVER, Start
+from falconsim.kernels.core.merging import compact
+from falconsim.kernels.jit.intrinsics import address_of
+from falconsim.kernels.layout import DRAINED, NEVER, NONE, Start
 from falconsim.tree.walker import Walker
 
 Drain = Callable[[Any], None]
 """Takes the samples in batches during a run, so that the timeline has none."""
 SLICE_EVENTS = 200_000
 """A few milliseconds of work, after which Python can see signals and other ranks."""
+
+
+def load_monolithic() -> None:
+    """Compile the kernel, or read it from the cache, so that a run's time can leave that out."""
+    for function in (advance, new_kernel, enlarge, compact):
+        address_of(function)
 
 
 def run_monolithic(model: Model, progress: Progress, drain: Drain | None = None) -> Timeline:
@@ -33,10 +41,10 @@ def run_monolithic(model: Model, progress: Progress, drain: Drain | None = None)
 
 class _Run:
     def __init__(self, model: Model, drain: Drain | None) -> None:
-        self._model, self._walker, self._findings = model, Walker(model.tree, model.scenario.seed), Findings(model)
-        self._drain = drain or self._findings.samples.append
+        self._model, self._walker, self._collector = model, Walker(model.tree, model.scenario.seed), Collector(model)
+        self._drain = drain or self._collector.samples.append
         self.kernel = Kernel.empty(model.catalog.runtime, 0, prune=False, fast_forward=False)
-        self.kernel.use_one_cell(True)
+        self.kernel.clock.stops_exactly = True
         self._starts, self._serial = Start.rows(0), 0
 
     def to_end(self, progress: Progress) -> Timeline:
@@ -48,30 +56,31 @@ class _Run:
             if walker.next_start_ps() == now_ps:
                 self._start(now_ps)
             now_ps = self._advance(min(walker.next_start_ps(), stop_ps))
-            if trouble := diagnose(self.kernel):
-                return self.timeline(now_ps, trouble)
+            if failure := diagnose(self.kernel):
+                return self.timeline(now_ps, failure)
             hops = int(self.kernel.clock.hops)
             progress(
-                Status(int(walker.walk.place.started), len(self._findings.outcome_of), now_ps, hops, hops / all_hops)
+                Status(int(walker.walk.place.started), len(self._collector.outcome_of), now_ps, hops, hops / all_hops)
             )
         return self.timeline(None)
 
     def _start(self, now_ps: int) -> None:
         shapes, streams, rows = self._model.tree.operation_shape, self._model.catalog.network.shapes["streams"], []
         for operation in self._walker.take(now_ps):
-            rows.append((now_ps, self._serial, 0, operation, shapes[operation]))
+            rows.append((now_ps, self._serial, 0, NONE, operation, shapes[operation]))
             self._serial += int(streams[shapes[operation]])
         self._starts = np.array(rows, Start.dtype)
 
     def _advance(self, until_ps: int) -> int:
         """Or to the first leave, which may start another operation at once. Returns the time reached."""
-        kernel = self.kernel = compacted(self.kernel)
+        kernel = self.kernel
+        kernel.compact()
         kernel.aim(self._starts, until_ps, SLICE_EVENTS)
         status = kernel.run()
         self._starts = self._starts[kernel.clock.next_start :]
         for at_ps, operation, member, row in kernel.take("reports").tolist():
             if member == DRAINED:
-                self._findings.note(operation, Outcome.of(*kernel.times_ps(row)))
+                self._collector.note(operation, Outcome.of(*kernel.times_ps(row)))
             else:
                 self._walker.leave(operation, member, at_ps)
         if kernel.net.used.samples:
@@ -80,8 +89,8 @@ class _Run:
             kernel.clock.done_ps = min(until_ps, self._walker.next_start_ps())
         return kernel.now_ps
 
-    def timeline(self, stopped_ps: int | None, trouble: Trouble | None = None) -> Timeline:
-        self._findings.add_counts(*self.kernel.counts())
-        self._findings.note_operations(self.kernel)
+    def timeline(self, stopped_ps: int | None, failure: Failure | None = None) -> Timeline:
+        self._collector.add_counts(*self.kernel.counts())
+        self._collector.note_operations(self.kernel)
         effort = Effort(packet_hops_executed=int(self.kernel.clock.hops))
-        return self._findings.timeline(self._walker, effort, stopped_ps, trouble)
+        return self._collector.timeline(self._walker, effort, stopped_ps, failure)

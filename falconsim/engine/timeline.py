@@ -70,9 +70,10 @@ class Effort:
     buffer_merges: int = 0
     rollbacks: int = 0
     packet_hops_discarded: int = 0
-    """Executed, and then rolled back or not needed."""
-    adoptions: int = 0
-    """Times that one running kernel took in another."""
+    """Executed, and then rolled back."""
+    kernel_merges: int = 0
+    rounds: int = 0
+    slices: int = 0
     splits: int = 0
     frames_exchanged: int = 0
     largest_subtask: int = 0

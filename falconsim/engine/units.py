@@ -10,6 +10,7 @@ import networkx as nx
 import numpy as np
 
 from falconsim.errors import InputError
+from falconsim.kernels.layout import INNER_DELAY_PS
 from falconsim.kernels.ragged import joined
 from falconsim.topologies.fabric import Fabric
 from falconsim.topologies.graph import Kind
@@ -17,7 +18,6 @@ from falconsim.tree.merging import Unit
 from falconsim.tree.tree import Tree
 
 SPEED_UP = 4  # over all of the switch's ports together, so that the link is never what limits
-DELAY_PS = 1000
 
 Place = tuple[int, bool]
 """A switch, and whether the unit is the root over other switches' units."""
@@ -85,7 +85,7 @@ def _extend(fabric: Fabric, places: list[Place]) -> Fabric:
         source=np.concatenate([fabric.source, ends.ravel()]),
         target=np.concatenate([fabric.target, ends[:, ::-1].ravel()]),
         rate_bps=np.concatenate([fabric.rate_bps, rate_bps.repeat(2)]),
-        delay_ps=np.concatenate([fabric.delay_ps, np.full(ends.size, DELAY_PS)]),
+        delay_ps=np.concatenate([fabric.delay_ps, np.full(ends.size, INNER_DELAY_PS)]),
         loss_rate=np.concatenate([fabric.loss_rate, np.zeros(ends.size)]),
         bare=fabric,
     )

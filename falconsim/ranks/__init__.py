@@ -8,17 +8,17 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from falconsim.errors import InputError, SimulationError
-from falconsim.ranks.crew import Crew, obey, wait_until
+from falconsim.ranks.workers import Workers, obey, wait_until
 from falconsim.ranks.world import World, world
 
 T = TypeVar("T")
 Item = TypeVar("Item")
 
-_ALONE = Crew(World())
-_crew = ContextVar[Crew | None]("crew", default=None)
+_ALONE = Workers(World())
+_workers = ContextVar[Workers | None]("workers", default=None)
 """None outside `lead`."""
 _work: list[Any] = []
-"""What `spread` applies to each item, on a rank of the crew."""
+"""What `spread` applies to each item, on a rank of the workers."""
 
 
 def verdict(error: BaseException) -> tuple[str, int]:
@@ -49,9 +49,9 @@ def or_abort(ranks: World) -> Iterator[None]:
         raise
 
 
-def crew() -> Crew:
+def other_ranks() -> Workers:
     """The ranks that this one may give orders to. Within `spread`, each is on its own."""
-    return _crew.get() or _ALONE
+    return _workers.get() or _ALONE
 
 
 def lead(work: Callable[[], T]) -> T | None:
@@ -59,7 +59,7 @@ def lead(work: Callable[[], T]) -> T | None:
     ranks = world()
     if ranks.size == 1:
         return work()
-    with _leading(_ALONE if ranks.rank else Crew(ranks)):
+    with _leading(_ALONE if ranks.rank else Workers(ranks)):
         if ranks.rank:
             with or_abort(ranks):
                 obey(ranks)
@@ -68,13 +68,13 @@ def lead(work: Callable[[], T]) -> T | None:
             return work()
         finally:
             with or_abort(ranks):
-                crew().dismiss()
+                other_ranks().dismiss()
 
 
 def together(work: Callable[[], T]) -> T:
     """Like `lead`, but every rank gets the value or the error, so that a script stays in step."""
     ranks = world()
-    if ranks.size == 1 or _crew.get():
+    if ranks.size == 1 or _workers.get():
         return work()
     value: Any = None
     error: Exception | None = None
@@ -83,7 +83,7 @@ def together(work: Callable[[], T]) -> T:
     except Exception as caught:
         error = caught
     with or_abort(ranks):
-        shared = ranks.line.bcast((value, error))
+        shared = ranks.objects.bcast((value, error))
     if ranks.rank:
         value, error = shared
     if error:
@@ -96,18 +96,18 @@ def spread(work: Callable[[Item, Callable[[], None]], T], items: Iterable[Item],
 
     Rank 0 works too, so `work` must call its second argument often: that serves the other ranks.
     """
-    others, waiting = crew(), iter(items)
+    others, waiting = other_ranks(), iter(items)
 
     def attend() -> None:
         with or_abort(others.world):
             others.poll()
             for rank in others.idle():
                 if (item := next(waiting, None)) is not None:
-                    others.order(rank, functools.partial(_work_on, item), done)
+                    others.assign(rank, functools.partial(_work_on, item), done)
 
     with or_abort(others.world), _leading(_ALONE):
         for rank in range(1, others.size):
-            others.order(rank, functools.partial(_take_work, work))
+            others.assign(rank, functools.partial(_take_work, work))
         while others.is_busy:
             wait_until(others.poll)
         attend()
@@ -127,9 +127,9 @@ def _work_on(item: Any) -> Any:
 
 
 @contextmanager
-def _leading(others: Crew) -> Iterator[None]:
-    token = _crew.set(others)
+def _leading(others: Workers) -> Iterator[None]:
+    token = _workers.set(others)
     try:
         yield
     finally:
-        _crew.reset(token)
+        _workers.reset(token)

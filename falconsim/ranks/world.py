@@ -20,7 +20,7 @@ class World:
     rank: int = 0
     size: int = 1
     comm: Any = None
-    line: Any = None
+    objects: Any = None
     """A communicator for orders and their outcomes, which carries objects of any size."""
 
     def abort(self, message: str, status: int) -> NoReturn:

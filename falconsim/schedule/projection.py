@@ -1,96 +1,145 @@
-"""A projection of a run's time on more ranks, from the slices that it ran. It is a model, not a measurement.
+"""A projection of a run's time on other numbers of ranks. It is a model, not a measurement.
 
-Operations that run alone can be executed ahead of the sweep by any rank. Other executions run side by side only where
-they overlap in simulated time. Either kind can be split, which costs an exchange for each window and is limited by the
-busiest cell of each. The rest is rank 0's alone.
+Beside the real layout, the scheduler keeps one for each number of ranks, and plays every round on it with the times
+that its slices really took. A kernel that such a layout splits is really dealt, to find its busiest partition and the
+frames that would cross.
 """
 
-import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from falconsim.decompose.execution import Execution
-from falconsim.decompose.slices import Finding
-from falconsim.schedule.splitting import EVENTS_PER_PART, Gauge
+from falconsim.kernels.core.allocation import kernel_at
+from falconsim.kernels.core.net import Net
+from falconsim.kernels.core.partitions import deal
+from falconsim.kernels.jit import compiled
+from falconsim.kernels.jit.memory import now_ns, viewer
+from falconsim.schedule.messages import RUN
+from falconsim.schedule.placement import assignment_of, free_ranks, is_time_to_move, is_to_move, occupy, place_new
+from falconsim.schedule.state import Layout, Projection, Scheduler
 
 RANKS = (1, 2, 8, 32, 128, 1024)
-EXCHANGE_EVENTS = 400
-"""One exchange between two ranks takes as long as so many events, and as much again for each doubling of the ranks."""
-CROSSING_SHARE = 0.4
-"""What an event costs more if all its frames go to other parts. benchmarks/exchange.py measures these two."""
-_ROW = np.dtype(
-    [(name, float) for name in ("execution", "from_ps", "to_ps", "seconds", "events", "windows", "serial_events")]
-    + [("is_lone", bool), ("is_whole", bool)]
-)
+_layout_at = viewer(Layout)
 
 
-class Log:
-    def __init__(self) -> None:
-        self.keeps_slices, self._rows = False, list[tuple[Any, ...]]()
-        self._events = self._congested_events = 0
-
-    @property
-    def is_congested(self) -> bool:
-        return 2 * self._congested_events > self._events
-
-    def note(self, execution: Execution, finding: Finding, gauge: Gauge) -> None:
-        """Before the execution has taken the finding."""
-        work = finding.work
-        self._events += work.events
-        self._congested_events += work.events * (execution.drew or work.draws > 0)
-        if self.keeps_slices and work.events:
-            from_ps = max([execution.now_ps, *execution.starts["at_ps"][: not execution.events].tolist()])
-            counts = work.seconds, work.events, work.windows, work.serial_events
-            flags = execution.operations == 1, gauge.seeks_period or execution.needs_one_cell
-            self._rows.append((execution.number, from_ps, max(finding.now_ps, from_ps + 1), *counts, *flags))
-
-    def project(self, wall_s: float) -> dict[str, Any]:
-        """From a run on one rank."""
-        rows = np.array(self._rows, _ROW)
-        serial_s = max(0.0, wall_s - rows["seconds"].sum())
-        lone, joined = rows[rows["is_lone"]], rows[~rows["is_lone"]]
-
-        def seconds(ranks: int) -> float:
-            chain_s = serial_s + _side_by_side_s(joined, ranks)
-            return max(chain_s, _longest_s(lone, ranks), (serial_s + rows["seconds"].sum()) / ranks)
-
-        limits = {
-            "Rank 0 alone spends {:.3g} s on sweeping the tree and on its bookkeeping.": serial_s,
-            "Sub-tasks that wait for each other take {:.3g} s in a row, even when split.": _side_by_side_s(
-                joined, RANKS[-1]
-            ),
-            "The longest lone operation takes {:.3g} s, even when split.": _longest_s(lone, RANKS[-1]),
-        }
-        return {
-            "projection": [{"ranks": ranks, "seconds": float(seconds(ranks))} for ranks in RANKS],
-            "limits": [text.format(s) for text, s in sorted(limits.items(), key=lambda item: -item[1]) if s],
-        }
+def make_layout(ranks: int) -> Layout:
+    """Return a layout with no execution yet."""
+    return Layout(busy_until=np.zeros(ranks), expected=np.zeros(ranks))
 
 
-def _split_s(rows: Any, ranks: int) -> NDArray[np.float64]:
-    """Each slice's time with up to so many ranks to itself."""
-    events, windows = rows["events"], np.maximum(rows["windows"], 1)
-    parts = np.where(rows["is_whole"], 1, np.clip(events // windows // EVENTS_PER_PART, 1, ranks))
-    shared = events * (1 + CROSSING_SHARE * (1 - 1 / parts)) / parts
-    # The last cell to be dealt tips the balance, by half its size on average.
-    busiest = np.maximum(shared + rows["serial_events"] * (1 - 1 / parts) / 2, rows["serial_events"])
-    split = busiest + windows * EXCHANGE_EVENTS * np.log2(parts)
-    return np.asarray(rows["seconds"] * np.minimum(1, split / events))
+def make_projections(layouts: list[Layout]) -> Any:
+    """Return the rows that point to these layouts, which the caller keeps alive."""
+    return Projection.rows(len(layouts), layout=[layout._address for layout in layouts])
 
 
-def _longest_s(rows: Any, ranks: int) -> float:
-    return float(np.bincount(rows["execution"].astype(int), _split_s(rows, ranks)).max(initial=0))
+@compiled
+def _event_ns(scheduler: Scheduler) -> float:
+    """Return the time that an event has taken so far, on average."""
+    return scheduler.spent.slice_ns / max(1, scheduler.spent.events)
 
 
-def _side_by_side_s(rows: Any, ranks: int) -> float:
-    """In each stretch of simulated time, the ranks share the work, but cannot beat its slowest execution."""
-    edges = np.unique([rows["from_ps"], rows["to_ps"]])
-    work_s, slowest_s, gaps = np.zeros(len(edges)), np.zeros(len(edges)), np.diff(edges, append=math.inf)
-    spans = zip(edges.searchsorted(rows["from_ps"]), edges.searchsorted(rows["to_ps"]), strict=True)
-    for (first, end), whole_s, split_s in zip(spans, rows["seconds"], _split_s(rows, ranks), strict=True):
-        shares = gaps[first:end] / max(edges[end] - edges[first], 1)
-        work_s[first:end] += whole_s * shares
-        slowest_s[first:end] = np.maximum(slowest_s[first:end], split_s * shares)
-    return float(np.maximum(work_s / ranks, slowest_s).sum())
+@compiled
+def _busiest_share(layout: Layout, net: Net) -> float:
+    """Return the share of the last window's events that fell to the busiest partition."""
+    window, events, busiest = net.time_window, 1.0, 1.0
+    free_ranks(layout)
+    for i in range(window.visits):
+        lp = net.lps[net.listed[2 * i + (window.filling ^ 1)]]
+        layout.busy_until[lp.partition] += lp.last_events
+        events += lp.last_events
+        busiest = max(busiest, layout.busy_until[lp.partition])
+    return busiest / events
+
+
+@compiled
+def _crossing_share(net: Net) -> float:
+    """Return the share of the packets so far that took a link between two partitions."""
+    packets, crossing = 1, 0
+    for index in range(net.used.ports):
+        packets += net.counts[index].packets
+        if net.lps[net.ports[index].to_lp].partition != net.lps[net.ports[index ^ 1].to_lp].partition:
+            crossing += net.counts[index].packets
+    return crossing / packets
+
+
+@compiled
+def _measure_share(scheduler: Scheduler, layout: Layout, e: int) -> float:
+    """Return the time that an execution's busiest partition would take, over that of the whole kernel."""
+    partitions, real, worker = layout.assignments[e].partitions, scheduler.layout.assignments[e], scheduler.worker
+    crossing_share = worker.runtime.tuning.crossing_share
+    if partitions == 1:
+        return 1.0
+    if real.first_rank > 0 or real.partitions > 1 or worker.holdings[e].kernel == 0:
+        return (1 + crossing_share * (1 - 1 / partitions)) / partitions  # The kernel is not here to be dealt.
+    net = kernel_at(worker.holdings[e].kernel)
+    deal(worker.runtime, net, partitions)
+    share = _busiest_share(layout, net) * (1 + crossing_share * _crossing_share(net))
+    for lp in range(net.used.lps):
+        net.lps[lp].partition = 0
+    return min(1.0, share)
+
+
+@compiled
+def review_projections(scheduler: Scheduler) -> None:
+    """Review the placement in each projection's layout, and measure its split kernels again."""
+    bytes_per_event = scheduler.coordinator.tuning.moved_bytes_per_event
+    began_ns = now_ns()
+    for p in range(len(scheduler.projections) if len(scheduler.active) else 0):
+        projection = scheduler.projections[p]
+        layout = _layout_at(projection.layout)
+        follows_plan, moved_bytes = is_time_to_move(scheduler, layout), 0
+        for i in range(len(scheduler.active)):
+            e = scheduler.active[i]
+            assignment, load = layout.assignments[e], scheduler.loads[e]
+            if (follows_plan or (load.search_events > 0 and assignment.partitions > 1)) and is_to_move(assignment):
+                assignment.first_rank = assignment.next_rank
+                assignment.partitions = assignment.next_partitions
+                moved_bytes = max(moved_bytes, load.size_bytes)
+            assignment.share = _measure_share(scheduler, layout, e)
+        projection.nanoseconds += moved_bytes / bytes_per_event * _event_ns(scheduler)
+    scheduler.spent.projecting_ns += now_ns() - began_ns
+
+
+@compiled
+def _round_ns(scheduler: Scheduler, layout: Layout) -> float:
+    """Return the time that this round's slices would have taken in a layout."""
+    tuning, end_ns = scheduler.coordinator.tuning, 0.0
+    message_ns = tuning.exchange_events * _event_ns(scheduler)
+    free_ranks(layout)
+    for i in range(len(scheduler.orders)):
+        order = scheduler.orders[i]
+        if order.kind == RUN:
+            load, assignment = scheduler.loads[order.execution], assignment_of(layout, order.execution)
+            if order.is_first or assignment.partitions == 0:
+                place_new(layout, tuning, assignment, load.expected_hops)
+            messages = load.slice_windows * (assignment.partitions - 1) + 2 * (assignment.first_rank > 0)
+            cost_ns = load.slice_ns * assignment.share + messages * message_ns
+            end_ns = max(end_ns, occupy(layout, assignment.first_rank, assignment.partitions, cost_ns))
+    return end_ns
+
+
+@compiled
+def project_round(scheduler: Scheduler) -> None:
+    """Play the round that has just run on each projection's layout."""
+    began_ns = now_ns()
+    for p in range(len(scheduler.projections)):
+        projection = scheduler.projections[p]
+        projection.nanoseconds += _round_ns(scheduler, _layout_at(projection.layout))
+    scheduler.spent.projecting_ns += now_ns() - began_ns
+
+
+def describe_projections(scheduler: Scheduler, wall_s: float) -> dict[str, Any]:
+    """Return the projected times, and what limits them in words."""
+    spent = scheduler.spent
+    serial_s = max(0.0, wall_s - float(spent.busiest_ns + spent.projecting_ns) / 1e9)
+    rounds_s = (scheduler.projections["nanoseconds"] / 1e9).tolist()
+    limits = {
+        "Rank 0 alone spends {:.3g} s on walking the tree, and on merges and checkpoints.": serial_s,
+        "Sub-tasks that wait for each other take {:.3g} s in a row, even when split.": min(rounds_s),
+    }
+    # More ranks can always be left idle.
+    best_s = np.minimum.accumulate(rounds_s).tolist()
+    return {
+        "projection": [{"ranks": ranks, "seconds": serial_s + s} for ranks, s in zip(RANKS, best_s, strict=True)],
+        "limits": [text.format(s) for text, s in sorted(limits.items(), key=lambda item: -item[1]) if s],
+    }

@@ -12,17 +12,17 @@ import pickle
 import tempfile
 import time
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from falconsim.decompose import run as run_module
-from falconsim.decompose.run import Run
 from falconsim.decompose.stored import Key, Stored
 from falconsim.engine.model import Model
 from falconsim.errors import InputError, warn
 from falconsim.kernels.jit import Tables
 from falconsim.kernels.jit.cache import source_hash
 from falconsim.kernels.plugins.roles import built_ins_hash
+from falconsim.schedule.run import State
 from falconsim.units import GIB
 
 DEFAULT_LIMIT_BYTES = 4 * GIB
@@ -30,7 +30,7 @@ SAVE_S = 30.0
 _RESULT, _RUN = ".subtask", ".run"
 _MOST_KEYS = 64
 _HASH_BYTES = 32
-_OWN_MODULES = tuple(f"falconsim.{name}." for name in ("decompose", "engine", "kernels", "tree"))
+_OWN_MODULES = tuple(f"falconsim.{name}." for name in ("decompose", "engine", "kernels", "schedule", "tree"))
 _NUMPY_NAMES = {"dtype", "ndarray", "_frombuffer", "_reconstruct", "scalar"}
 
 
@@ -56,21 +56,20 @@ class Store:
         for path in (whole, *(path for path in beginnings[-_MOST_KEYS:] if not path.exists())):
             self._write(path, content)
 
-    def resumed(self, run: Run, options: object) -> Run:
-        """The same run as far as it had come when it was last saved, or else the new one."""
-        self._run_path = self._path(_fingerprint(run, options), _RUN)
-        saved: Run | None = self._read(self._run_path)
-        for execution in saved.board.all_executions() if saved else ():
-            execution.leave_ranks()
-        return saved or run
+    def resumed(self, state: State, options: object) -> State:
+        """Return the same run as far as it had come when it was last saved, or else the new one."""
+        self._run_path = self._path(_fingerprint(state, options), _RUN)
+        saved: State | None = self._read(self._run_path)
+        return saved or state
 
-    def save_if_due(self, run: Run) -> None:
-        if time.monotonic() >= self._save_s:
-            self.save(run)
+    def is_save_due(self) -> bool:
+        """Return whether it is time to save the run again."""
+        return time.monotonic() >= self._save_s
 
-    def save(self, run: Run) -> None:
+    def save(self, state: Callable[[], State]) -> None:
+        """Save the run. The longer that takes, the later the next time."""
         began_s = time.monotonic()
-        self._write(self._run_path, self._pack(run))
+        self._write(self._run_path, self._pack(state()))
         self._save_s = began_s + max(SAVE_S, 20 * (time.monotonic() - began_s))
 
     def forget_run(self) -> None:
@@ -157,13 +156,13 @@ def _seal(path: Path, content: bytes) -> bytes:
 
 def _context(model: Model) -> bytes:
     """What all sub-tasks of a run share, and their keys therefore leave out."""
-    sources = [source_hash(Path(run_module.__file__)), source_hash(Path(__file__)), built_ins_hash()]
+    sources = [source_hash(Path(__file__)), source_hash(Path(__file__).with_name("scheduler.py")), built_ins_hash()]
     return hashlib.sha256(
         repr((sources, model.catalog.network.rules.tolist(), model.catalog.plugins)).encode()
     ).digest()
 
 
-def _fingerprint(run: Run, options: object) -> str:
+def _fingerprint(state: State, options: object) -> str:
     """Of the network and the tree, before anything has run."""
     digest = hashlib.sha256(repr(options).encode())
 
@@ -175,6 +174,6 @@ def _fingerprint(run: Run, options: object) -> str:
                 for column in [rows[name] for name in rows.dtype.names or ()] or [rows]:  # Padding could hold anything.
                     digest.update(len(column).to_bytes(8) + column.tobytes())
 
-    add(run.board.sweep.network)
-    add(run.board.sweep.walk)
+    add(state.coordinator.network)
+    add(state.coordinator.walk)
     return digest.hexdigest()

@@ -147,7 +147,7 @@ class Simulator(Protocol):
     def alone_ps(self, job: "Job") -> int:
         """How long a job takes on the idle network."""
 
-    def breathe(self) -> None:
+    def poll(self) -> None:
         """Call this often during long work, so that the run can be interrupted."""
 
 

@@ -1,25 +1,29 @@
 """Advancing a kernel, window by window.
 
-Nothing that a cell does at time T reaches another before T + lookahead. So each cell can run a window of that length
-alone, in any order, with its own rows in the processor's cache. Only cells with events are visited, and each window
-begins at the next event, so idle cells and idle time cost nothing.
+Nothing that a lp does at time T reaches another before T + lookahead. So each lp can run a window of that length
+alone, in any order, with its own rows in the processor's cache. Only lps with events are visited, and each window
+begins at the next event, so idle lps and idle time cost nothing.
 """
 
 from falconsim.kernels.core.calendar import file_event, open_calendar
 from falconsim.kernels.core.events import run_events
-from falconsim.kernels.core.fastforward import forget_states, look_for_periods, next_look_ps
-from falconsim.kernels.core.inbox import NEAR_WINDOWS, cell_of, chunk_end, drop_chunk, post
+from falconsim.kernels.core.fastforward import forget_states, look_for_periods, next_look_ps, skip_or_park
+from falconsim.kernels.core.inbox import NEAR_WINDOWS, chunk_end, drop_chunk, post, post_due
 from falconsim.kernels.core.links import enter_epoch
 from falconsim.kernels.core.net import Net
 from falconsim.kernels.core.operations import open_operation
-from falconsim.kernels.core.packets import heap_pop, heap_ps
-from falconsim.kernels.core.prefetch import fetch_first_rows, fetch_next_cells, fetch_second_rows, is_large
+from falconsim.kernels.core.packets import heap_ps
+from falconsim.kernels.core.prefetch import fetch_first_rows, fetch_next_lps, fetch_second_rows, is_large
 from falconsim.kernels.jit import compiled, entry, inlined
 from falconsim.kernels.layout import NEVER, NONE
 
-REACHED, IDLE, TIRED, FULL, EXCHANGE = range(5)
-"""Why `advance` returned. It is at the time asked for, or at an earlier one that a leave or trouble has set; all has
-drained; the events allowed have run; a table must grow; or this part has finished a window."""
+REACHED, IDLE, BUDGET_SPENT, PARKED, FULL, EXCHANGE = range(6)
+"""Why `advance` returned. It is at the time asked for, or at an earlier one that a leave or an error has set; all has
+drained; the events allowed have run; a skip waits for a later call; a table must grow; or this partition has finished
+a window."""
+
+_MEAN_SHIFT = 4
+"""The mean number of events is that of about the last sixteen windows."""
 
 
 @inlined
@@ -29,7 +33,7 @@ def _inside(net: Net, at_ps: int) -> int:
 
 @inlined
 def _next_start_ps(net: Net) -> int:
-    return _inside(net, net.starts[net.clock.next_start].at_ps) if net.clock.next_start < len(net.starts) else NEVER
+    return _inside(net, net.starts[net.clock.next_start].at_ps) if net.clock.next_start < net.used.starts else NEVER
 
 
 @inlined
@@ -40,6 +44,13 @@ def _epoch_end_ps(net: Net) -> int:
 @inlined
 def _stop_ps(net: Net) -> int:
     return min(_inside(net, net.clock.until_ps), _epoch_end_ps(net))
+
+
+@compiled
+def _next_change_ps(net: Net) -> int:
+    """Return the outside time of the next start, change of epoch or the run's end, which no skip may pass."""
+    change_ps = min(_next_start_ps(net), _epoch_end_ps(net), net.network.limits.stop_ps - net.clock.skipped_ps)
+    return change_ps + net.clock.skipped_ps
 
 
 @compiled
@@ -63,35 +74,33 @@ def _follow_epochs(net: Net) -> None:
 
 @inlined
 def _first_event_ps(net: Net) -> int:
-    if net.clock.parts > 1:
+    if net.clock.partitions > 1:
         return net.clock.agreed_ps
-    return min(net.window.next_ps, heap_ps(net, net.later), next_look_ps(net))
+    return min(net.time_window.next_ps, heap_ps(net, net.later), next_look_ps(net))
 
 
 @inlined
 def _open_window(net: Net, first_ps: int, last_ps: int) -> None:
-    window = net.window
-    while heap_ps(net, net.later) <= last_ps:
-        p = heap_pop(net, net.later)
-        post(net, cell_of(net, p), p)
+    window = net.time_window
+    post_due(net, last_ps)
     window.is_open, window.first_ps, window.last_ps = True, first_ps, last_ps
     window.near_ps = last_ps + NEAR_WINDOWS * net.network.limits.lookahead_ps
-    window.visits, window.visited, window.busiest = window.listed, 0, 0
+    window.visits, window.visited, window.opened = window.listed, 0, net.clock.events
     window.filling, window.listed, window.next_ps = window.filling ^ 1, 0, NEVER
 
 
 @inlined
-def _visit_next_cell(net: Net) -> None:
-    """Move the cell's events of this window from its inbox to the calendar."""
-    window, emptying = net.window, net.window.filling ^ 1
-    cell = net.listed[2 * window.visited + emptying]
-    window.cell, window.began = cell, net.clock.events
+def _visit_next_lp(net: Net) -> None:
+    """Move the lp's events of this window from its inbox to the calendar."""
+    window, emptying = net.time_window, net.time_window.filling ^ 1
+    lp = net.listed[2 * window.visited + emptying]
+    window.lp, window.began = lp, net.clock.events
     window.visited += 1
-    inbox = net.inboxes[2 * cell + emptying]
+    inbox = net.inboxes[2 * lp + emptying]
     fetches, filed = is_large(net), 0
     if fetches:
-        fetch_next_cells(net)
-    open_calendar(net, net.cells[cell].last_events)
+        fetch_next_lps(net)
+    open_calendar(net, net.lps[lp].last_events)
     while inbox.end:
         for i in range(inbox.first + 1, chunk_end(inbox)):
             p = net.chunks[i]
@@ -101,47 +110,44 @@ def _visit_next_cell(net: Net) -> None:
                     fetch_first_rows(net, p)
                     net.due[filed], filed = p, filed + 1
             else:
-                post(net, cell, p)
+                post(net, lp, p)
         drop_chunk(net, inbox)
     if filed:
         fetch_second_rows(net, filed)
 
 
 @inlined
-def _leave_cell(net: Net) -> None:
-    window = net.window
-    cell, events = net.cells[window.cell], net.clock.events - window.began
-    cell.events += events
-    cell.last_events, window.busiest, window.cell = (
-        max(events, cell.last_events >> 1),
-        max(window.busiest, events),
-        NONE,
-    )
+def _leave_lp(net: Net) -> None:
+    window = net.time_window
+    lp, events = net.lps[window.lp], net.clock.events - window.began
+    lp.events += events
+    lp.last_events = max(events, lp.last_events >> 1)
+    window.lp = NONE
 
 
 @compiled
-def _run_cells(net: Net) -> bool:
+def _run_lps(net: Net) -> bool:
     """Returns whether the window is complete."""
-    window = net.window
-    while window.cell != NONE or window.visited < window.visits:
-        if window.cell == NONE:
-            _visit_next_cell(net)
+    window = net.time_window
+    while window.lp != NONE or window.visited < window.visits:
+        if window.lp == NONE:
+            _visit_next_lp(net)
         if not run_events(net):
             return False
-        _leave_cell(net)
+        _leave_lp(net)
     if net.clock.full:  # It is closed once the tables have grown.
         return False
     window.is_open = False
     window.windows += 1
-    window.serial_events += window.busiest
+    window.mean_events += (net.clock.events - window.opened - window.mean_events) >> _MEAN_SHIFT
     return True
 
 
 @inlined
-def _is_tired(net: Net) -> bool:
+def _has_spent_budget(net: Net) -> bool:
     """A kernel never rests between starting an operation and running its first events."""
     clock = net.clock
-    events = clock.events if clock.parts == 1 else clock.agreed_events
+    events = clock.events if clock.partitions == 1 else clock.agreed_events
     return events >= clock.event_limit and clock.done_ps + clock.skipped_ps > clock.started_ps
 
 
@@ -149,27 +155,36 @@ def _is_tired(net: Net) -> bool:
 def _step(net: Net) -> bool:
     """Run one window, or the rest of one. Returns False if there is no room.
 
-    Several cells end their window where the kernel must stop. One cell keeps it open, and pauses there.
+    A window ends where the kernel must stop. But a kernel that `stops_exactly` keeps it open, and pauses there.
     """
-    clock, window, one_cell = net.clock, net.window, net.window.cell_mask == 0
-    stop_ps = min(_stop_ps(net), _next_start_ps(net) if one_cell else NEVER)
+    clock, window, pauses = net.clock, net.time_window, net.clock.stops_exactly
+    stop_ps = min(_stop_ps(net), _next_start_ps(net) if pauses else NEVER)
     if not window.is_open:
         first_ps = min(_first_event_ps(net), _next_start_ps(net))
         if first_ps > stop_ps:
             clock.done_ps = stop_ps
             return True
-        last_ps = min(first_ps + net.network.limits.lookahead_ps - 1, next_look_ps(net), NEVER if one_cell else stop_ps)
-        if not (one_cell or _open_operations(net, last_ps - 1)):
+        last_ps = min(first_ps + net.network.limits.lookahead_ps - 1, next_look_ps(net), NEVER if pauses else stop_ps)
+        if not (pauses or _open_operations(net, last_ps - 1)):
             return False
         _open_window(net, first_ps, last_ps)
-    clock.pause_ps = stop_ps if one_cell else window.last_ps
-    complete = _run_cells(net)
+    clock.pause_ps = stop_ps if pauses else window.last_ps
+    complete = _run_lps(net)
     if clock.full:
         return False
     clock.done_ps = max(clock.done_ps, min(window.last_ps, clock.pause_ps))
-    if complete and clock.fast_forward and clock.parts == 1:
-        look_for_periods(net, min(_stop_ps(net), _next_start_ps(net)))
+    if complete and clock.fast_forward and clock.partitions == 1:
+        look_for_periods(net)
     return True
+
+
+@compiled
+def aim(net: Net, until_ps: int, events: int) -> None:
+    """Set where `advance` stops at the latest, in time and in events, after `net.starts` has been filled."""
+    clock = net.clock
+    clock.next_start = 0
+    clock.until_ps = min(until_ps, net.network.limits.stop_ps)
+    clock.event_limit = events + (clock.events if clock.partitions == 1 else clock.agreed_events)
 
 
 @entry
@@ -180,16 +195,18 @@ def advance(net: Net) -> int:
         if not clock.full:
             if clock.open_operations == 0 and _next_start_ps(net) == NEVER:
                 return IDLE
+            if clock.skipping != NONE and not skip_or_park(net, _next_change_ps(net)):
+                return PARKED
             if clock.done_ps >= _inside(net, clock.until_ps):
                 return REACHED
-            if _is_tired(net):
-                return TIRED
+            if _has_spent_budget(net):
+                return BUDGET_SPENT
         clock.full = False
         if clock.epoch == NONE or _epoch_end_ps(net) <= clock.done_ps:
             _follow_epochs(net)
-        windows = net.window.windows
+        windows = net.time_window.windows
         if not (_open_operations(net, clock.done_ps) and _step(net)):
             clock.full = True
             return FULL
-        if clock.parts > 1 and net.window.windows > windows:
+        if clock.partitions > 1 and net.time_window.windows > windows:
             return EXCHANGE

@@ -1,4 +1,4 @@
-"""The order of one cell's events within one window. All cells use the same calendar in turn, so it stays in the cache.
+"""The order of one lp's events within one window. All lps use the same calendar in turn, so it stays in the cache.
 
 Buckets divide the window so finely that most hold one event. A fuller one is sorted into `due`, last event first, when
 its turn comes. Events that cannot be sorted cheaply, or that join the bucket after that, go to the heap `soon`.
@@ -20,14 +20,17 @@ _LONGEST_MOVE = 24
 @inlined
 def open_calendar(net: Net, expected_events: int) -> None:
     bits = min(max(bit_length(expected_events) + _SPARSENESS_BITS, _LEAST_BITS), bit_length(len(net.buckets)) - 1)
-    net.calendar.shift, net.calendar.word = max(0, bit_length(net.window.last_ps - net.window.first_ps) - bits), 0
+    net.calendar.shift, net.calendar.word = (
+        max(0, bit_length(net.time_window.last_ps - net.time_window.first_ps) - bits),
+        0,
+    )
 
 
 @inlined
 def file_event(net: Net, p: int) -> None:
     """A bucket holds one more than the number of its newest packet, so that 0 is an empty one."""
     calendar = net.calendar
-    bucket = (net.packets[p].at_ps - net.window.first_ps) >> calendar.shift
+    bucket = (net.packets[p].at_ps - net.time_window.first_ps) >> calendar.shift
     if bucket <= calendar.loaded:
         heap_push(net, net.soon, p)
         return
@@ -42,7 +45,7 @@ def put_back(net: Net, p: int) -> None:
     """The event loop pauses before this event, and earlier ones may yet join the calendar."""
     file_event(net, p)
     from_ps = min(net.clock.now_ps, net.packets[p].at_ps)
-    net.calendar.word = max(0, from_ps - net.window.first_ps) >> net.calendar.shift >> WORD_SHIFT
+    net.calendar.word = max(0, from_ps - net.time_window.first_ps) >> net.calendar.shift >> WORD_SHIFT
 
 
 @inlined

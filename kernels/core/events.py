@@ -1,4 +1,4 @@
-"""The event loop. It runs one cell through one window, or with `--monolithic` the whole network as one cell."""
+"""The event loop. It runs one lp through one window, or with `--monolithic` the whole network as one lp."""
 
 from falconsim.kernels.core.calendar import next_event, put_back
 from falconsim.kernels.core.fastforward import observe

@@ -1,12 +1,12 @@
-"""Where an event waits: in the running cell's calendar, in its own cell's inbox, or, if it is far off, in a heap.
+"""Where an event waits: in the running lp's calendar, in its own lp's inbox, or, if it is far off, in a heap.
 
-Each cell has two inboxes. One fills during a window while the other is emptied. An inbox is a chain of chunks, each of
+Each lp has two inboxes. One fills during a window while the other is emptied. An inbox is a chain of chunks, each of
 which begins with the place of the next.
 """
 
 from falconsim.kernels.core.calendar import file_event
 from falconsim.kernels.core.net import Net
-from falconsim.kernels.core.packets import heap_push, new_packet
+from falconsim.kernels.core.packets import heap_pop, heap_ps, heap_push, new_packet
 from falconsim.kernels.core.rows import IDENTITY_MASK, KIND_SHIFT, SCHEDULED, Inbox
 from falconsim.kernels.jit import compiled, inlined
 from falconsim.kernels.layout import NONE
@@ -17,19 +17,19 @@ NEAR_WINDOWS = 4
 
 
 @inlined
-def cell_of(net: Net, p: int) -> int:
-    return net.ports[net.packets[p].port].to_cell & net.window.cell_mask
+def lp_of(net: Net, p: int) -> int:
+    return net.ports[net.packets[p].port].to_lp & net.time_window.lp_mask
 
 
 @inlined
 def is_here(net: Net, port: int) -> bool:
     """Whether this part runs the node that sends by a port."""
-    return net.cells[net.ports[port ^ 1].to_cell].part == net.clock.part
+    return net.lps[net.ports[port ^ 1].to_lp].partition == net.clock.partition
 
 
 @inlined
-def _add_chunk(net: Net, cell: int, inbox: Inbox) -> int:
-    window = net.window
+def _add_chunk(net: Net, lp: int, inbox: Inbox) -> int:
+    window = net.time_window
     chunk = window.unused_chunk
     if chunk:
         window.unused_chunk = net.chunks[chunk]
@@ -39,19 +39,27 @@ def _add_chunk(net: Net, cell: int, inbox: Inbox) -> int:
     if inbox.end:
         net.chunks[inbox.end - CHUNK] = chunk
     else:
-        inbox.first, net.listed[2 * window.listed + window.filling] = chunk, cell
+        inbox.first, net.listed[2 * window.listed + window.filling] = chunk, lp
         window.listed += 1
     return chunk + 1
 
 
 @inlined
-def post(net: Net, cell: int, p: int) -> None:
-    inbox = net.inboxes[2 * cell + net.window.filling]
+def post(net: Net, lp: int, p: int) -> None:
+    inbox = net.inboxes[2 * lp + net.time_window.filling]
     end = inbox.end + 0
     if end & (CHUNK - 1) == 0:
-        end = _add_chunk(net, cell, inbox)
+        end = _add_chunk(net, lp, inbox)
     net.chunks[end], inbox.end = p, end + 1
-    net.window.next_ps = min(net.window.next_ps, net.packets[p].at_ps)
+    net.time_window.next_ps = min(net.time_window.next_ps, net.packets[p].at_ps)
+
+
+@inlined
+def post_due(net: Net, last_ps: int) -> None:
+    """Move the events up to this time from the heap to their inboxes."""
+    while heap_ps(net, net.later) <= last_ps:
+        p = heap_pop(net, net.later)
+        post(net, lp_of(net, p), p)
 
 
 @inlined
@@ -65,27 +73,31 @@ def drop_chunk(net: Net, inbox: Inbox) -> None:
     chunk = inbox.first
     if chunk_end(inbox) == inbox.end:
         inbox.end = 0
-    inbox.first, net.chunks[chunk], net.window.unused_chunk = net.chunks[chunk], net.window.unused_chunk, chunk
+    inbox.first, net.chunks[chunk], net.time_window.unused_chunk = (
+        net.chunks[chunk],
+        net.time_window.unused_chunk,
+        chunk,
+    )
 
 
 @compiled
-def _post_far(net: Net, cell: int, p: int) -> None:
+def _post_far(net: Net, lp: int, p: int) -> None:
     """A frame for another part leaves with the next exchange, however long its link is."""
-    if net.cells[cell].part == net.clock.part:
+    if net.lps[lp].partition == net.clock.partition:
         heap_push(net, net.later, p)
     else:
-        post(net, cell, p)
+        post(net, lp, p)
 
 
 @inlined
-def place(net: Net, cell: int, p: int) -> None:
-    window, at_ps = net.window, net.packets[p].at_ps
-    if at_ps <= window.last_ps and cell == window.cell:
+def place(net: Net, lp: int, p: int) -> None:
+    window, at_ps = net.time_window, net.packets[p].at_ps
+    if at_ps <= window.last_ps and lp == window.lp:
         file_event(net, p)
     elif at_ps <= window.near_ps:
-        post(net, cell, p)
+        post(net, lp, p)
     else:
-        _post_far(net, cell, p)
+        _post_far(net, lp, p)
 
 
 @inlined
@@ -94,7 +106,7 @@ def schedule(net: Net, p: int, port: int, at_ps: int, kind: int) -> None:
     packet = net.packets[p]
     packet.at_ps, packet.port, packet.place = at_ps, port, SCHEDULED
     packet.key = kind << KIND_SHIFT | packet.key & IDENTITY_MASK
-    place(net, net.ports[port].to_cell & net.window.cell_mask, p)
+    place(net, net.ports[port].to_lp & net.time_window.lp_mask, p)
 
 
 @inlined

@@ -1,6 +1,6 @@
 """Who has left an operation, and whether it has drained.
 
-Cells run a window in any order, so each entry keeps the latest time that it was told of, not the last one.
+LPs run a window in any order, so each entry keeps the latest time that it was told of, not the last one.
 """
 
 from falconsim.kernels.core.net import Net
@@ -8,7 +8,7 @@ from falconsim.kernels.core.packets import ask_for_room
 from falconsim.kernels.jit import compiled, inlined
 from falconsim.kernels.layout import DRAINED, RING_PACKETS
 
-NOTICES_PER_EVENT = RING_PACKETS + 1
+UPDATES_PER_EVENT = RING_PACKETS + 1
 """A packet that fills a gap can complete a message for each that was kept beyond it."""
 
 
@@ -19,19 +19,19 @@ def outside_ps(net: Net) -> int:
 
 @compiled
 def stop_at(net: Net, at_ps: int) -> None:
-    """In outside time. One cell stops exactly there, but several finish their window."""
+    """Stop at an outside time: exactly there if the kernel `stops_exactly`, or else at the end of that window."""
     clock = net.clock
     clock.until_ps = min(clock.until_ps, at_ps)
-    if net.window.cell_mask == 0:
+    if clock.stops_exactly:
         clock.pause_ps = min(clock.pause_ps, at_ps - clock.skipped_ps)
 
 
 @compiled
-def report_trouble(net: Net, trouble: int, culprit: int) -> None:
+def report_error(net: Net, error: int, culprit: int) -> None:
     """The earliest in simulated time wins, and among those the one whose event comes first."""
     clock = net.clock
-    if (outside_ps(net), clock.key) < (clock.trouble_ps, clock.trouble_key):
-        clock.trouble, clock.trouble_ps, clock.trouble_key, clock.culprit = trouble, outside_ps(net), clock.key, culprit
+    if (outside_ps(net), clock.key) < (clock.error_ps, clock.error_key):
+        clock.error, clock.error_ps, clock.error_key, clock.culprit = error, outside_ps(net), clock.key, culprit
     stop_at(net, outside_ps(net))
 
 
@@ -63,19 +63,19 @@ def let_go(net: Net, o: int) -> None:
     operation = net.operations[o]
     operation.holds -= 1
     operation.busy_ps = max(operation.busy_ps, outside_ps(net))
-    if operation.holds == 0 and net.clock.parts == 1:
+    if operation.holds == 0 and net.clock.partitions == 1:
         close_operation(net, o)
 
 
 @compiled
 def _finish_stream(net: Net, o: int, member: int, gpus: int, at_ps: int) -> None:
     operation = net.operations[o]
-    seat = net.seats[operation.first_seat + member]
-    seat.open_streams -= 1
-    seat.busy_ps = max(seat.busy_ps, at_ps)
-    if seat.open_streams == 0 and member < gpus:
-        _report(net, o, member, seat.busy_ps)
-        stop_at(net, max(seat.busy_ps + operation.reaction_ps, net.clock.settled_ps))
+    state = net.members[operation.first_member + member]
+    state.open_streams -= 1
+    state.busy_ps = max(state.busy_ps, at_ps)
+    if state.open_streams == 0 and member < gpus:
+        _report(net, o, member, state.busy_ps)
+        stop_at(net, state.busy_ps + operation.reaction_ps)
 
 
 @compiled
@@ -98,11 +98,11 @@ def enter_last_ack(net: Net, f: int, at_ps: int) -> None:
 
 
 @compiled
-def tell_other_parts(net: Net, kind: int, f: int) -> None:
-    if net.clock.parts > 1:
-        notice = net.notices[net.used.notices]
-        notice.at_ps, notice.kind, notice.subject = outside_ps(net), kind, f
-        net.used.notices += 1
-        if net.used.notices + NOTICES_PER_EVENT > net.room.notices:
-            net.wanted.notices = net.used.notices + NOTICES_PER_EVENT
+def tell_other_partitions(net: Net, kind: int, f: int) -> None:
+    if net.clock.partitions > 1:
+        update = net.updates[net.used.updates]
+        update.at_ps, update.kind, update.subject = outside_ps(net), kind, f
+        net.used.updates += 1
+        if net.used.updates + UPDATES_PER_EVENT > net.room.updates:
+            net.wanted.updates = net.used.updates + UPDATES_PER_EVENT
             ask_for_room(net)

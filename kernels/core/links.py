@@ -3,12 +3,13 @@
 So whatever the whole graph decided stays: routes, pools, headroom and base round trips.
 """
 
-from falconsim.kernels.core.net import Net
+from falconsim.kernels.core.net import Net, Network
 from falconsim.kernels.core.rows import Queue
 from falconsim.kernels.fields import resetter
 from falconsim.kernels.host.rows import Granter
 from falconsim.kernels.innetwork.rows import MergeTable
 from falconsim.kernels.jit import compiled, inlined
+from falconsim.kernels.jit.memory import location
 from falconsim.kernels.layout import NONE
 from falconsim.kernels.switch.rows import Ingress
 
@@ -17,53 +18,102 @@ _reset_queue, _reset_ingress, _reset_granter, _reset_merge_table = map(resetter,
 
 @compiled
 def claim_index(net: Net) -> None:
-    """All kernels of a process share one index. Entries that another has left are told by the row that they name."""
+    """Enter this kernel's rows in the index, which all kernels of a process share.
+
+    Entries that another has left are told by the row that they name.
+    """
     index = net.index
-    if index.reader.token == net.clock.token:
+    if index.reader.kernel == location(net):
         return
-    index.reader.token = net.clock.token
+    index.reader.kernel = location(net)
     for link in range(net.used.ports >> 1):
         index.links[net.ports[2 * link].number >> 1] = link
     for switch in range(net.used.switches):
         index.switches[net.switches[switch].number] = switch
-    for cell in range(net.used.cells):
-        index.cells[net.cells[cell].number] = cell
-    for kept in range(net.used.kept):
-        index.kept[net.kept[kept].number] = kept
+    for lp in range(net.used.lps):
+        index.lps[net.lps[lp].number] = lp
+    for row in range(net.used.carried):
+        index.carried[net.carried[row].number] = row
+
+
+@inlined
+def lp_row(net: Net, number: int) -> int:
+    """Return the kernel's row for an LP of the network, or NONE."""
+    row = net.index.lps[number]
+    return row if row < net.used.lps and net.lps[row].number == number else NONE
+
+
+@inlined
+def switch_row(net: Net, number: int) -> int:
+    """Return the kernel's row for a switch of the network, or NONE."""
+    row = net.index.switches[number]
+    return row if row < net.used.switches and net.switches[row].number == number else NONE
+
+
+@inlined
+def carried_row(net: Net, connection: int) -> int:
+    """Return the kernel's row for a connection's congestion state, or NONE."""
+    row = net.index.carried[connection]
+    return row if row < net.used.carried and net.carried[row].number == connection else NONE
 
 
 @compiled
-def _cell_row(net: Net, number: int) -> int:
-    row = net.index.cells[number]
-    if row >= net.used.cells or net.cells[row].number != number:
-        row = net.index.cells[number] = net.used.cells
-        net.used.cells += 1
-        net.cells[row] = net.network.cells[number]
-        net.cells[row].part = net.cells[row].leaf % net.clock.parts
-    return row
+def first_partition(net: Net, leaf: int) -> int:
+    """Return the partition for an LP that is new to the kernel: that of its leaf, which spares crossings."""
+    row = lp_row(net, leaf)
+    return leaf % net.clock.partitions if row == NONE else net.lps[row].partition
 
 
 @compiled
-def _switch_row(net: Net, number: int) -> int:
+def _add_lp(net: Net, number: int) -> int:
+    """Return the row of an LP, after copying it from the network if the kernel lacks it."""
+    if lp_row(net, number) == NONE:
+        row = net.used.lps
+        net.lps[row] = net.network.lps[number]
+        net.lps[row].partition = first_partition(net, net.lps[row].leaf)
+        net.index.lps[number] = row
+        net.used.lps += 1
+    return lp_row(net, number)
+
+
+@compiled
+def _add_switch(net: Net, number: int) -> int:
+    """Return the row of a switch, after copying it from the network if the kernel lacks it."""
     if number == NONE:
         return NONE
-    row = net.index.switches[number]
-    if row >= net.used.switches or net.switches[row].number != number:
-        row = net.index.switches[number] = net.used.switches
-        net.used.switches += 1
+    if switch_row(net, number) == NONE:
+        row = net.used.switches
         net.switches[row] = net.network.switches[number]
-        net.switches[row].cell = _cell_row(net, net.switches[row].cell)
-    return row
+        net.switches[row].lp = _add_lp(net, net.switches[row].lp)
+        net.index.switches[number] = row
+        net.used.switches += 1
+    return switch_row(net, number)
 
 
 @compiled
-def kept_row(net: Net, connection: int, port: int) -> int:
-    row = net.index.kept[connection]
-    if row >= net.used.kept or net.kept[row].number != connection:
-        row = net.index.kept[connection] = net.used.kept
-        net.used.kept += 1
-        net.kept[row].number, net.kept[row].port, net.kept[row].at_ps = connection, port, NONE
-    return row
+def add_carried(net: Net, connection: int, port: int) -> int:
+    """Return the row for a connection's congestion state, after making an empty one if the kernel lacks it."""
+    if carried_row(net, connection) == NONE:
+        row = net.used.carried
+        net.carried[row].number = connection
+        net.carried[row].port = port
+        net.carried[row].at_ps = NONE
+        net.index.carried[connection] = row
+        net.used.carried += 1
+    return carried_row(net, connection)
+
+
+@inlined
+def epoch_at(network: Network, at_ps: int) -> int:
+    """Return the epoch in which an operation that starts at this time begins."""
+    low, high = 0, len(network.epochs) - 1
+    while low < high:
+        middle = (low + high) >> 1
+        if network.epochs[middle].end_ps <= at_ps:
+            low = middle + 1
+        else:
+            high = middle
+    return low
 
 
 @inlined
@@ -90,8 +140,9 @@ def _copy_port(net: Net, number: int) -> None:
     net.used.ports += 1
     net.ports[index] = net.network.ports[number]
     port = net.ports[index]
-    port.to_switch, port.from_switch = _switch_row(net, port.to_switch), _switch_row(net, port.from_switch)
-    port.to_cell = _cell_row(net, port.to_cell)
+    port.to_switch = _add_switch(net, port.to_switch)
+    port.from_switch = _add_switch(net, port.from_switch)
+    port.to_lp = _add_lp(net, port.to_lp)
     _follow_epoch(net, index)
     for q in range(index * classes, (index + 1) * classes):
         _reset_queue(net.queues[q])
@@ -115,8 +166,8 @@ def add_link(net: Net, number: int) -> bool:
     used, wanted, room = net.used, net.wanted, net.room
     if number == NONE or port_row(net, number) != NONE:
         return True
-    wanted.ports, wanted.switches, wanted.cells = used.ports + 2, used.switches + 2, used.cells + 2
-    if wanted.ports > room.ports or wanted.switches > room.switches or wanted.cells > room.cells:
+    wanted.ports, wanted.switches, wanted.lps = used.ports + 2, used.switches + 2, used.lps + 2
+    if wanted.ports > room.ports or wanted.switches > room.switches or wanted.lps > room.lps:
         return False
     net.index.links[number >> 1] = used.ports >> 1
     _copy_port(net, number & ~1)

@@ -5,28 +5,28 @@ from typing import Annotated
 from falconsim.kernels.core.memory import EVERYWHERE, FAR, NEAR, SCRATCH, Block, Per
 from falconsim.kernels.core.rows import (
     Calendar,
-    Cell,
     Clock,
+    Detector,
     Flow,
     Inbox,
-    Mark,
-    Notice,
+    LogicalProcess,
+    Member,
     Operation,
     Packet,
     Port,
+    Position,
     Queue,
     Sack,
-    Seat,
     Stamp,
-    Watch,
-    Window,
+    TimeWindow,
+    Update,
 )
 from falconsim.kernels.host.rows import (
     Account,
     Ack,
+    Carried,
     Granter,
     Hooks,
-    Kept,
     PathChoice,
     Receiver,
     Rx,
@@ -49,15 +49,14 @@ from falconsim.kernels.layout import (
     Sample,
     Shape,
     Start,
-    Use,
 )
 from falconsim.kernels.switch.rows import Departure, Ingress, Junction, Switch
 
-WATCHES = 2
+DETECTORS = 2
 
 
 class Limits(Record):
-    lookahead_ps: int  # nothing that one cell does reaches another sooner
+    lookahead_ps: int  # nothing that one lp does reaches another sooner
     stop_ps: int
     changing_ports: int
 
@@ -70,7 +69,7 @@ class Network(Tables):
     messages: Messages
     ports: Table[Port]
     switches: Table[Switch]
-    cells: Table[Cell]
+    lps: Table[LogicalProcess]
     hops: Table[Hop]
     connections: Table[Connection]
     shapes: Table[Shape]
@@ -82,17 +81,17 @@ class Network(Tables):
 
 
 class Reader(Record):
-    token: int
+    kernel: int  # its address
 
 
 class Index(Tables):
-    """The row that the kernel which last asked has for each link, switch, cell and connection of the network."""
+    """The row that the kernel which last asked has for each link, switch, lp and connection of the network."""
 
     reader: Reader
     links: Table[I32]
     switches: Table[I32]
-    cells: Table[I32]
-    kept: Table[I32]
+    lps: Table[I32]
+    carried: Table[I32]
 
 
 class Sizes(Record):
@@ -101,35 +100,41 @@ class Sizes(Record):
     packets: int
     ports: int
     switches: int
-    cells: int
+    lps: int
     hops: int
     operations: int
-    seats: int
+    members: int
     flows: int
     times: int
     slots: int
     entries: int
     tickets: int
-    kept: int
+    carried: int
     reports: int
     samples: int
-    uses: int
-    notices: int
+    starts: int
+    inputs: int
+    updates: int
     chunks: int
     buckets: int
-    watches: int
+    detectors: int
+
+
+FAMILIES: tuple[str, ...] = Sizes.dtype.names or ()
+PACKETS, PORTS, SWITCHES, LPS, HOPS, OPERATIONS, MEMBERS, FLOWS, TIMES, SLOTS, ENTRIES, TICKETS, CARRIED = range(13)
+"""The families that hold the network's state, by their places in `Sizes`."""
 
 
 class Net(Block):
-    """Tables marked `Per` are the kernel's own. So are single records that the process does not lend it."""
+    """Tables marked `Per` are the kernel's own. So are single records but those that all kernels share."""
 
+    room: Sizes  # It comes first, since the places of all other tables follow from it.
     clock: Clock
-    window: Window
+    time_window: TimeWindow
     calendar: Calendar
     used: Sizes
-    room: Sizes
     wanted: Sizes
-    watches: Annotated[Table[Watch], Per("watches", SCRATCH)]
+    detectors: Annotated[Table[Detector], Per("detectors", SCRATCH)]
 
     network: Network
     index: Index
@@ -142,7 +147,6 @@ class Net(Block):
     junction: Junction
     departure: Departure
     parameters: Table[int]
-    starts: Table[Start]
 
     ports: Annotated[Table[Port], Per("ports", NEAR)]
     queues: Annotated[Table[Queue], Per("ports", NEAR, "classes")]
@@ -152,12 +156,12 @@ class Net(Block):
     granters: Annotated[Table[Granter], Per("ports", NEAR, "credits")]
     mark_states: Annotated[Table[int], Per("ports", NEAR, "mark_words")]
     switches: Annotated[Table[Switch], Per("switches", NEAR)]
-    cells: Annotated[Table[Cell], Per("cells", NEAR)]
+    lps: Annotated[Table[LogicalProcess], Per("lps", NEAR)]
     hops: Annotated[Table[Hop], Per("hops", EVERYWHERE)]
     hop_states: Annotated[Table[int], Per("hops", NEAR, "hop_words")]
 
     operations: Annotated[Table[Operation], Per("operations", EVERYWHERE)]
-    seats: Annotated[Table[Seat], Per("seats", EVERYWHERE)]
+    members: Annotated[Table[Member], Per("members", EVERYWHERE)]
     times_ps: Annotated[Table[int], Per("times", EVERYWHERE)]
     """From an operation's start: when each message arrived, then when each stream was acknowledged."""
     flows: Annotated[Table[Flow], Per("flows", EVERYWHERE)]
@@ -175,9 +179,8 @@ class Net(Block):
     mergings: Annotated[Table[Merging], Per("flows", FAR, "merging")]
     entries: Annotated[Table[Entry], Per("entries", FAR)]
     tickets: Annotated[Table[int], Per("tickets", FAR)]
-    kept: Annotated[Table[Kept], Per("kept", NEAR)]
-    kept_senders: Annotated[Table[Sender], Per("kept", NEAR)]
-    kept_states: Annotated[Table[int], Per("kept", NEAR, "state_words")]
+    carried: Annotated[Table[Carried], Per("carried", NEAR)]
+    carried_states: Annotated[Table[int], Per("carried", NEAR, "carried_words")]
 
     packets: Annotated[Table[Packet], Per("packets", FAR)]
     stamps: Annotated[Table[Stamp], Per("packets", FAR, "stamps")]
@@ -185,12 +188,13 @@ class Net(Block):
 
     reports: Annotated[Table[Report], Per("reports", SCRATCH)]
     samples: Annotated[Table[Sample], Per("samples", SCRATCH)]
-    uses: Annotated[Table[Use], Per("uses", SCRATCH)]
-    notices: Annotated[Table[Notice], Per("notices", SCRATCH)]
-    marks: Annotated[Table[Mark], Per("flows", SCRATCH, "watches")]
-    marked_counts: Annotated[Table[Counts], Per("ports", SCRATCH, "watches")]
-    inboxes: Annotated[Table[Inbox], Per("cells", SCRATCH, "pair")]
-    listed: Annotated[Table[I32], Per("cells", SCRATCH, "pair")]
+    starts: Annotated[Table[Start], Per("starts", SCRATCH)]
+    inputs: Annotated[Table[int], Per("inputs", SCRATCH)]  # the congestion states that those bring
+    updates: Annotated[Table[Update], Per("updates", SCRATCH)]
+    positions: Annotated[Table[Position], Per("flows", SCRATCH, "detectors")]
+    earlier_counts: Annotated[Table[Counts], Per("ports", SCRATCH, "detectors")]
+    inboxes: Annotated[Table[Inbox], Per("lps", SCRATCH, "pair")]
+    listed: Annotated[Table[I32], Per("lps", SCRATCH, "pair")]
     chunks: Annotated[Table[I32], Per("chunks", SCRATCH)]
     later: Annotated[Table[I32], Per("packets", SCRATCH)]  # a heap
     soon: Annotated[Table[I32], Per("packets", SCRATCH)]  # a heap

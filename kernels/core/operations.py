@@ -3,12 +3,13 @@
 from falconsim.kernels.core.fastforward import forget_states
 from falconsim.kernels.core.inbox import is_here, set_flow_timer
 from falconsim.kernels.core.ledger import outside_ps
-from falconsim.kernels.core.links import add_link, claim_index, kept_row, port_row
+from falconsim.kernels.core.links import add_carried, add_link, claim_index, port_row
 from falconsim.kernels.core.net import Net
 from falconsim.kernels.core.packets import spare_packets
 from falconsim.kernels.core.rows import FIRST_CHOICE, SERIAL_SHIFT, START
 from falconsim.kernels.fields import resetter
 from falconsim.kernels.hashing import mix
+from falconsim.kernels.host.carrying import read_inputs, resume_state
 from falconsim.kernels.host.credit import open_account
 from falconsim.kernels.host.hooks import start_control
 from falconsim.kernels.host.messages import expect_message, next_release_ps, plan_release, release_messages
@@ -16,7 +17,17 @@ from falconsim.kernels.host.nic import offer
 from falconsim.kernels.host.rows import Rx, Tx
 from falconsim.kernels.innetwork.merge import open_merging, start_merging
 from falconsim.kernels.jit import compiled, inlined
-from falconsim.kernels.layout import MAX_STAMPS, NEVER, NONE, RING_PACKETS, Connection, Shape, Start, Stream
+from falconsim.kernels.layout import (
+    INNER_DELAY_PS,
+    MAX_STAMPS,
+    NEVER,
+    NONE,
+    RING_PACKETS,
+    Connection,
+    Shape,
+    Start,
+    Stream,
+)
 
 _reset_tx, _reset_rx = resetter(Tx), resetter(Rx)
 
@@ -36,20 +47,21 @@ def _has_room(net: Net, shape: Shape) -> bool:
     """Otherwise `net.wanted` says what must grow."""
     used, wanted, room = net.used, net.wanted, net.room
     wanted.hops, wanted.slots, wanted.entries, wanted.tickets = used.hops, used.slots, used.entries, used.tickets
+    wanted.carried = used.carried
     for i in range(shape.streams):
         stream = net.messages.streams[shape.first_stream + i]
         wanted.hops += _connection(net, shape, i).hops
+        wanted.carried += _connection(net, shape, i).carries
         wanted.slots += _slots(net, stream)
         wanted.entries += stream.entries
         wanted.tickets += stream.tickets
-    wanted.operations, wanted.seats = used.operations + 1, used.seats + shape.members
+    wanted.operations, wanted.members = used.operations + 1, used.members + shape.members
     wanted.flows, wanted.times = used.flows + shape.streams, used.times + shape.messages + shape.streams
-    wanted.kept = (used.kept + shape.streams) * net.rules.keeps_state
     wanted.packets = used.packets + spare_packets(net) + 2 * shape.streams
     return (
-        (wanted.hops <= room.hops and wanted.slots <= room.slots and wanted.kept <= room.kept)
+        (wanted.hops <= room.hops and wanted.slots <= room.slots and wanted.carried <= room.carried)
         and (wanted.entries <= room.entries and wanted.tickets <= room.tickets and wanted.packets <= room.packets)
-        and (wanted.operations <= room.operations and wanted.seats <= room.seats)
+        and (wanted.operations <= room.operations and wanted.members <= room.members)
         and (wanted.flows <= room.flows and wanted.times <= room.times)
     )
 
@@ -77,7 +89,7 @@ def _add_route(net: Net, connection: Connection) -> None:
 @compiled
 def _choose_transport(net: Net, f: int, connection: Connection) -> None:
     """Congestion control, path selection and credit act only on the fabric."""
-    tx, rx, rules, on_fabric = net.tx[f], net.rx[f], net.rules, connection.pooled
+    tx, rx, rules, on_fabric = net.tx[f], net.rx[f], net.rules, connection.on_fabric
     tx.controlled, tx.sprays = on_fabric and rules.controlled, on_fabric and rules.entropies > 0
     tx.credited = rx.credited = on_fabric and rules.credits
     tx.sampled = rx.sampled = connection.sampled
@@ -109,8 +121,25 @@ def _open_ends(net: Net, f: int, priority: int) -> None:
             net.last_stamps[f * MAX_STAMPS + hop].port = NONE
     if rules.merge_entries:
         open_merging(net, f)
-    flow.kept = kept_row(net, flow.connection, tx.port) if rules.keeps_state else NONE
+    flow.carried = add_carried(net, flow.connection, tx.port) if connection.carries else NONE
     expect_message(net, f)
+
+
+@compiled
+def _survey_route(net: Net, f: int) -> None:
+    """Note what the lookahead needs to know of the flow's route."""
+    flow = net.flows[f]
+    flow.least_delay_ps = net.network.limits.lookahead_ps
+    flow.has_one_way_in = True
+    for h in range(flow.first_hop, net.used.hops):
+        index = net.hops[h].port
+        if index == NONE:
+            continue
+        port = net.ports[index]
+        if port.delay_ps > INNER_DELAY_PS:
+            flow.least_delay_ps = min(flow.least_delay_ps, port.delay_ps)
+        if port.to_switch == NONE and index ^ 1 != net.rx[f].port and index ^ 1 != net.tx[f].port:
+            flow.has_one_way_in = False
 
 
 @compiled
@@ -121,11 +150,12 @@ def _open_flow(net: Net, o: int, start: Start, i: int) -> None:
     flow.operation, flow.stream, flow.identity = o, shape.first_stream + i, (start.serial + i) << SERIAL_SHIFT
     flow.connection = net.network.shape_connections[shape.first_connection + i]
     flow.first_message, flow.first_hop = operation.first_time + stream.first_message, net.used.hops
-    flow.draw_seed = mix(connection.identity, (start.operation + 1) * net.rules.salted)
+    flow.draw_seed = mix(connection.identity, (start.operation + 1) * net.rules.draws_per_operation)
     _add_route(net, connection)
     _open_ends(net, f, shape.priority)
-    net.seats[operation.first_seat + stream.src].open_streams += 1
-    net.seats[operation.first_seat + stream.dst].open_streams += 1
+    _survey_route(net, f)
+    net.members[operation.first_member + stream.src].open_streams += 1
+    net.members[operation.first_member + stream.dst].open_streams += 1
     operation.watched |= connection.watched
     if is_here(net, net.tx[f].port):
         operation.holds += 1
@@ -142,15 +172,17 @@ def open_operation(net: Net, start: Start) -> bool:
     o = used.operations
     operation = net.operations[o]
     operation.number, operation.start_ps, operation.reaction_ps = start.operation, start.at_ps, start.reaction_ps
-    operation.first_flow, operation.first_seat, operation.first_time = used.flows, used.seats, used.times
+    operation.first_flow, operation.first_member, operation.first_time = used.flows, used.members, used.times
     operation.flows, operation.unacknowledged, operation.messages = shape.streams, shape.streams, shape.messages
     operation.members = shape.members
-    used.operations, used.seats, used.flows = o + 1, used.seats + shape.members, used.flows + shape.streams
+    used.operations, used.members, used.flows = o + 1, used.members + shape.members, used.flows + shape.streams
     used.times += shape.messages + shape.streams
     for row in range(operation.first_time, used.times):
         net.times_ps[row] = NONE
     for i in range(shape.streams):
         _open_flow(net, o, start, i)
+    if start.first_input != NONE:
+        read_inputs(net, operation, start.first_input)
     clock.open_operations += 1
     clock.open_flows += shape.streams
     clock.watched_operations += operation.watched
@@ -161,7 +193,8 @@ def open_operation(net: Net, start: Start) -> bool:
 
 @compiled
 def start_flow(net: Net, f: int) -> None:
-    start_control(net, f)
+    if not resume_state(net, f):
+        start_control(net, f)
     start_merging(net, f)
     if next_release_ps(net, f) == outside_ps(net):
         release_messages(net, f)

@@ -21,8 +21,8 @@ def is_large(net: Net) -> bool:
 
 @inlined
 def _inbox_row(net: Net, later: int) -> int:
-    """Of the cell that is so many after the running one, or else of the last."""
-    window, emptying = net.window, net.window.filling ^ 1
+    """Of the lp that is so many after the running one, or else of the last."""
+    window, emptying = net.time_window, net.time_window.filling ^ 1
     return 2 * net.listed[2 * min(window.visited - 1 + later, window.visits - 1) + emptying] + emptying
 
 
@@ -40,11 +40,11 @@ def _fetch_packets(net: Net, row: int) -> None:
 
 
 @compiled
-def fetch_next_cells(net: Net) -> None:
-    """Each step needs what the step before has brought, so each looks one cell less far ahead."""
+def fetch_next_lps(net: Net) -> None:
+    """Each step needs what the step before has brought, so each looks one lp less far ahead."""
     prefetch(net.inboxes, _inbox_row(net, 3), 0)
     row = _inbox_row(net, 2)
-    prefetch(net.cells, row >> 1, 0)
+    prefetch(net.lps, row >> 1, 0)
     prefetch(net.chunks, net.inboxes[row].first, 0)
     prefetch(net.chunks, net.inboxes[row].first, _LINE_BYTES)
     _fetch_packets(net, _inbox_row(net, 1))

@@ -6,13 +6,13 @@ from falconsim.kernels.fields import (
     LONG_AGO,
     NEVER,
     NONE,
-    CellRow,
     Counter,
     Deadline,
     Derived,
     FlowRow,
     HopRow,
     Instant,
+    LpRow,
     OperationRow,
     PacketNumber,
     PacketRow,
@@ -36,8 +36,8 @@ MAX_SERIAL = 1 << (KIND_SHIFT - SERIAL_SHIFT)
 
 MARKED, WANTS_ACK, NACK, TRIMMED, RESUME, LAST_HOP, CREDIT = (1 << bit for bit in range(7))  # Packet.flags
 UNUSED, SCHEDULED, QUEUED = range(3)  # Packet.place
-ARRIVAL, LAST_ACK, HOLDS = range(3)  # Notice.kind
-FINE, GAVE_UP, STALLED, STARVED = range(4)  # Clock.trouble
+ARRIVAL, LAST_ACK, HOLDS = range(3)  # Update.kind
+NO_ERROR, GAVE_UP, STALLED, STARVED, HOOK_RAISED = range(5)  # Clock.error
 
 TimeRow = Annotated[int, "i8", RowOf("times")]
 
@@ -84,7 +84,7 @@ class Port(Record):
     delay_ps: Setting[int]
     identity: Derived[int]  # of the packet on the wire
     loss_rate: Setting[float]
-    to_cell: Derived[CellRow]
+    to_lp: Derived[LpRow]
     to_switch: Derived[SwitchRow] = NONE
     from_switch: Derived[SwitchRow] = NONE
     waiting: Derived[I32]  # in the class queues
@@ -104,7 +104,7 @@ class Port(Record):
     odometer_bytes: Derived[int]
     pause_ps: Setting[int]
     sampled_ps: Peak = LONG_AGO
-    work_ps: Derived[int]  # 0, except while stock is taken
+    work_ps: Derived[int]  # 0, except during `look_ahead`
     control_tail: PacketRow = NONE
     number: Derived[I32]  # in the whole network
     change: Derived[I32] = NONE  # its column among the links that ever change
@@ -129,19 +129,18 @@ class Queue(Record):
     padding: Derived[int]  # to a whole cache line
 
 
-class Cell(Record):
+class LogicalProcess(Record):
     """Nodes that run together, since they affect each other within one window."""
 
-    events: Counter
+    events: Counter  # halved at each checkpoint, so that recent ones weigh most
     last_events: int  # in the last window in which it had any
     number: I32  # in the whole network
-    leaf: I32  # the number of the cell that it would rather share a part with
-    part: I32
-    next: I32  # among the cells that have frames for the same part
+    leaf: I32  # the number of the lp that it would rather share a part with
+    partition: I32
 
 
 class Inbox(Record):
-    """A cell's events of the next few windows, in no order."""
+    """A lp's events of the next few windows, in no order."""
 
     first: I32
     end: I32
@@ -154,7 +153,7 @@ class Operation(Record):
     all_holds: int  # the sum over all parts, while they add it up
     busy_ps: Peak  # when it last let go of something
     first_time: TimeRow
-    first_seat: Annotated[int, "i4", RowOf("seats")]
+    first_member: Annotated[int, "i4", RowOf("members")]
     first_flow: FlowRow
     flows: I32
     members: I32
@@ -166,12 +165,13 @@ class Operation(Record):
     drained: bool
 
 
-class Seat(Record):
+class Member(Record):
     """A member's place in an operation."""
 
     open_streams: int
     busy_ps: int
-    work_ps: Derived[int]  # that it needed at least to leave, when stock was last taken
+    work_ps: Derived[int]  # the least time that its bytes still take, as `look_ahead` last found it
+    wait_ps: Derived[int]  # the same, if the frames now in flight count too
 
 
 class Flow(Record):
@@ -183,13 +183,16 @@ class Flow(Record):
     stream: int
     arrived: int  # messages
     first_message: TimeRow
+    least_delay_ps: int  # of the real links on its route
     connection: I32  # in the whole network
     operation: OperationRow
     first_hop: HopRow
-    kept: Annotated[int, "i4", RowOf("kept")]
+    carried: Annotated[int, "i4", RowOf("carried")]
+    has_input: bool  # Its congestion state came with its start.
+    has_one_way_in: bool  # All its data reaches the receiver by the same link.
 
 
-class Notice(Record):
+class Update(Record):
     """Tells all parts of a flow's arrived message or last acknowledgement, or of what holds an operation here."""
 
     at_ps: int
@@ -221,7 +224,6 @@ class Clock(Record):
     skipped_ps: int
     done_ps: int = LONG_AGO  # every event up to this has run, but no operation that starts at it
     until_ps: int  # in outside time
-    settled_ps: int = LONG_AGO  # no leave stops the kernel before this, since all earlier starts are known
     started_ps: int = LONG_AGO  # the latest start, in outside time
     event_limit: int
     next_start: int  # in Net.starts
@@ -229,46 +231,51 @@ class Clock(Record):
     open_flows: int
     watched_operations: int
     epoch: int = NONE  # until the kernel first runs
-    trouble: int
-    trouble_ps: int = NEVER  # in outside time
-    trouble_key: int
+    error: int
+    error_ps: int = NEVER  # in outside time
+    error_key: int
     culprit: int
     skips: Counter
-    token: int  # tells this kernel from the others in its process
-    part: int
-    parts: int = 1
+    skipping: int = NONE  # the detector that has found a period, until the skip is taken
+    parked_ps: int  # in outside time, where that skip would end
+    partition: int
+    partitions: int = 1
     agreed_ps: int  # where all parts begin their next window
     agreed_events: int  # summed over them
     watching: bool
     outage_may_end: bool
     fast_forward: bool
+    may_park: bool  # A skip that would end after `until_ps` waits for a later call.
+    stops_exactly: bool  # It runs as one LP, and stops at the very picosecond of a leave or an error.
+    needs_rebuild: bool  # Its event queue lacks the events that a merge has brought.
+    had_updates: bool  # in the last exchange
     full: bool  # a table must grow before the next event
 
 
-class Window(Record):
-    """The stretch of time that the cells are running, and where events beyond it wait."""
+class TimeWindow(Record):
+    """The stretch of time that the lps are running, and where events beyond it wait."""
 
     last_ps: int
-    cell: int = NONE  # the one that runs, if any
-    cell_mask: int = -1  # 0 makes all cells one
+    lp: int = NONE  # the one that runs, if any
+    lp_mask: int  # 0 makes all LPs one, and -1 keeps them apart
     near_ps: int  # later events wait in the heap
     next_ps: int = NEVER  # of the earliest event in any inbox
-    filling: int  # which of its two inboxes a cell's new events join
-    listed: int  # cells with something in that inbox
+    filling: int  # which of its two inboxes a lp's new events join
+    listed: int  # lps with something in that inbox
     unused_chunk: int
     high_chunk: int
     first_ps: int
     is_open: bool
-    visits: int  # cells that run in this window
+    visits: int  # lps that run in this window
     visited: int
-    busiest: int  # the most events of any one of them
-    began: int  # the count of events when the present one began
+    began: int  # the count of events when the present LP began
+    opened: int  # and when the window did
     windows: int
-    serial_events: int  # `busiest`, summed over windows
+    mean_events: int  # of recent windows
 
 
 class Calendar(Record):
-    """The events of the running cell within the window."""
+    """The events of the running lp within the window."""
 
     shift: int
     filed: int  # buckets that hold something
@@ -277,7 +284,7 @@ class Calendar(Record):
     due: int
 
 
-class Watch(Record):
+class Detector(Record):
     """A state that fast-forward waits to see again."""
 
     anchor: int = NONE
@@ -294,9 +301,10 @@ class Watch(Record):
     high: int
     at_ps: int
     draws: int
+    periods: int  # that the flows allow to be skipped, once the state has recurred
 
 
-class Mark(Record):
+class Position(Record):
     """Where a flow was in a watched state."""
 
     next: int

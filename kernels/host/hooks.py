@@ -4,15 +4,14 @@ The former's timer makes no event. Firings are caught up, in order, just before 
 """
 
 from falconsim.errors import InputError
-from falconsim.kernels.core.ledger import outside_ps
 from falconsim.kernels.core.net import Net
 from falconsim.kernels.core.wire import FOR_ENTROPY, note_draw
 from falconsim.kernels.hashing import mix
 from falconsim.kernels.host.messages import bytes_between
 from falconsim.kernels.host.rows import Tx
-from falconsim.kernels.jit import Table, compiled, inlined
+from falconsim.kernels.jit import compiled, inlined
 from falconsim.kernels.jit.intrinsics import call, pointer
-from falconsim.kernels.layout import FIXED_WINDOW, NEVER, NO_WINDOW, NONE, VARIABLE_WINDOW
+from falconsim.kernels.layout import FIXED_WINDOW, NEVER, NO_WINDOW, VARIABLE_WINDOW
 
 LOWEST_RATE_BPS = 1000
 
@@ -39,7 +38,7 @@ def _run(net: Net, hook: int, f: int) -> None:
 
 
 @compiled
-def _fire_timers(net: Net, f: int, now_ps: int) -> None:
+def fire_timers(net: Net, f: int, now_ps: int) -> None:
     sender = net.senders[f]
     while sender.timer_ps <= now_ps:
         sender.now_ps, sender.timer_ps = max(sender.timer_ps, sender.now_ps), NEVER
@@ -51,7 +50,7 @@ def _fire_timers(net: Net, f: int, now_ps: int) -> None:
 @inlined
 def catch_up(net: Net, f: int, at_ps: int) -> None:
     if net.senders[f].timer_ps <= at_ps - net.tx[f].origin_ps:
-        _fire_timers(net, f, at_ps - net.tx[f].origin_ps)
+        fire_timers(net, f, at_ps - net.tx[f].origin_ps)
 
 
 @inlined
@@ -99,40 +98,10 @@ def describe_loss(net: Net, entropy: int) -> None:
 
 
 @compiled
-def _copy_state(net: Net, sources: Table[int], source: int, targets: Table[int], target: int) -> None:
-    words = net.rules.state_words
-    for word in range(words):
-        targets[target * words + word] = sources[source * words + word]
-
-
-@compiled
-def keep_state(net: Net, f: int) -> None:
-    tx, k = net.tx[f], net.flows[f].kept
-    catch_up(net, f, net.clock.now_ps)
-    net.senders[f].now_ps = net.clock.now_ps - tx.origin_ps
-    net.kept_senders[k] = net.senders[f]
-    _copy_state(net, net.states, f, net.kept_states, k)
-    net.kept[k].at_ps, net.kept[k].packets = outside_ps(net), tx.packets + tx.packet_offset
-
-
-@compiled
-def _take_kept_state(net: Net, f: int) -> bool:
-    tx, k = net.tx[f], net.flows[f].kept
-    if net.kept[k].at_ps == NONE:
-        return False
-    net.senders[f] = net.kept_senders[k]
-    _copy_state(net, net.kept_states, k, net.states, f)
-    tx.origin_ps -= net.senders[f].now_ps + outside_ps(net) - net.kept[k].at_ps
-    tx.packet_offset = net.kept[k].packets
-    return True
-
-
-@compiled
 def start_control(net: Net, f: int) -> None:
+    """Give the flow the state of a new connection."""
     tx, sender, connection = net.tx[f], net.senders[f], net.network.connections[net.flows[f].connection]
     tx.origin_ps = net.clock.now_ps
-    if (tx.controlled or tx.sprays) and net.rules.keeps_state and _take_kept_state(net, f):
-        return
     sender.rate_bps = sender.line_rate_bps = connection.line_rate_bps
     sender.base_rtt_ps, sender.bdp_bytes = connection.base_rtt_ps, connection.bdp_bytes
     sender.payload_bytes, sender.switches = net.rules.payload_bytes, connection.switches

@@ -1,7 +1,7 @@
 """A flow's messages: how they map to packets, when each may start, and what follows when one arrives."""
 
 from falconsim.kernels.core.inbox import is_here, set_flow_timer
-from falconsim.kernels.core.ledger import enter_arrival, outside_ps, tell_other_parts
+from falconsim.kernels.core.ledger import enter_arrival, outside_ps, tell_other_partitions
 from falconsim.kernels.core.net import Net
 from falconsim.kernels.core.rows import ARRIVAL, RELEASE, Flow
 from falconsim.kernels.host.rows import Tx
@@ -135,7 +135,7 @@ def release_messages(net: Net, f: int) -> None:
 
 @compiled
 def feed_streams(net: Net, f: int) -> None:
-    """Plan the messages that waited for this flow's. One in another cell has a delay of at least a window."""
+    """Plan the messages that waited for this flow's. One in another lp has a delay of at least a window."""
     stream, first_flow = net.messages.streams[net.flows[f].stream], net.operations[net.flows[f].operation].first_flow
     for feed in range(stream.first_feed, stream.end_feed):
         fed = first_flow + net.messages.feeds[feed]
@@ -148,6 +148,6 @@ def complete_messages(net: Net, f: int) -> None:
     """A message has arrived once it and all before it are whole at the receiver."""
     while net.rx[f].expected >= net.rx[f].message_end:
         enter_arrival(net, f, outside_ps(net))
-        tell_other_parts(net, ARRIVAL, f)
+        tell_other_partitions(net, ARRIVAL, f)
         expect_message(net, f)
     feed_streams(net, f)

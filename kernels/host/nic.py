@@ -1,7 +1,7 @@
 """The sending side of a NIC: acknowledgements first, then the ready flows in turn, a packet each."""
 
 from falconsim.kernels.core.inbox import set_flow_timer, set_timer
-from falconsim.kernels.core.ledger import hold, let_go, report_trouble
+from falconsim.kernels.core.ledger import hold, let_go, report_error
 from falconsim.kernels.core.net import Net
 from falconsim.kernels.core.packets import new_packet
 from falconsim.kernels.core.rows import NUMBER_MASK, PACE, STARVED, TIMEOUT, WANTS_ACK, Packet, Queue
@@ -102,7 +102,7 @@ def _note_resent(net: Net, f: int, psn: int, end: int) -> None:
     net.counts[tx.port].retransmissions += min(end, tx.high) - psn
     tx.retries += psn == tx.acked and not net.clock.outage_may_end
     if tx.retries >= MAX_RETRIES:
-        report_trouble(net, STARVED, f)
+        report_error(net, STARVED, f)
 
 
 @inlined

@@ -86,6 +86,7 @@ class Rx(Record):
     message_end: Derived[int]
     nack_until_ps: Deadline = LONG_AGO  # until when it will not ask for the expected packet again
     run: Derived[int]
+    closing_ps: Derived[int]  # the earliest arrival of a packet that its end needs, during `look_ahead`
     early: I32  # packets kept beyond a gap
     first_slot: SlotRow
     slots: Setting[I32]
@@ -151,6 +152,7 @@ class Sender(Record):
     timer_ps: int
 
 
+SENDER_WORDS = Sender.dtype.itemsize // 8
 PerHop = Annotated[Any, ("i8", MAX_STAMPS)]
 
 
@@ -197,11 +199,10 @@ class Receiver(Record):
     gap_ps: int
 
 
-class Kept(Record):
-    """A connection's clock and packet count when its last operation ended."""
+class Carried(Record):
+    """Says whose congestion state the same row of Net.carried_states is."""
 
-    at_ps: int = NONE  # in outside time
-    packets: int
+    at_ps: int = NONE  # in outside time, when the state was so
     number: I32  # of the connection in the whole network
     port: PortRow
 

@@ -1,14 +1,15 @@
 """What a sender does with an acknowledgement, or with none."""
 
 from falconsim.kernels.core.inbox import set_flow_timer
-from falconsim.kernels.core.ledger import enter_last_ack, let_go, outside_ps, report_trouble, tell_other_parts
+from falconsim.kernels.core.ledger import enter_last_ack, let_go, outside_ps, report_error, tell_other_partitions
 from falconsim.kernels.core.net import Net
 from falconsim.kernels.core.packets import free_packet
 from falconsim.kernels.core.rows import CREDIT, GAVE_UP, LAST_ACK, LAST_HOP, MARKED, NACK, TIMEOUT, TRIMMED, WANTS_ACK
 from falconsim.kernels.core.telemetry import read_stamps, sample_flow
 from falconsim.kernels.core.wire import serialise_ps
+from falconsim.kernels.host.carrying import leave_state
 from falconsim.kernels.host.credit import take_credit
-from falconsim.kernels.host.hooks import describe_loss, keep_state, tell_ack, tell_paths
+from falconsim.kernels.host.hooks import describe_loss, tell_ack, tell_paths
 from falconsim.kernels.host.messages import bytes_between
 from falconsim.kernels.host.nic import line_up
 from falconsim.kernels.host.rows import READY, Tx
@@ -65,11 +66,11 @@ def _control(net: Net, f: int, p: int, acked_before: int) -> None:
 @compiled
 def _complete(net: Net, f: int) -> None:
     tx = net.tx[f]
-    if net.clock.parts == 1:
+    if net.clock.partitions == 1:
         enter_last_ack(net, f, outside_ps(net))
-    tell_other_parts(net, LAST_ACK, f)
-    if (tx.controlled or tx.sprays) and net.rules.keeps_state:
-        keep_state(net, f)
+    tell_other_partitions(net, LAST_ACK, f)
+    if net.flows[f].carried != NONE:
+        leave_state(net, f)
     if tx.state != READY:
         let_go(net, tx.operation)
 
@@ -127,7 +128,7 @@ def _count_timeout(net: Net, f: int) -> None:
     else:
         tx.timeouts, tx.deadline_ps = tx.timeouts + 1, net.clock.now_ps + tx.timeout_ps
     if tx.timeouts == (MAX_TIMEOUTS if retries == NONE else retries + 1):
-        report_trouble(net, GAVE_UP, f)
+        report_error(net, GAVE_UP, f)
 
 
 @compiled

@@ -1,6 +1,6 @@
 """The project's compiler options, in one place.
 
-Each function is compiled once, on first use, for the types in its annotations. Nothing compiled allocates memory.
+Each function is compiled once, on first use, for the types in its annotations. It makes no Python objects.
 """
 
 import functools
@@ -65,6 +65,11 @@ class Function:
 def entry(function: F) -> F:
     """Called from Python, and kept on disk."""
     return cast(F, Function(function, cached=True))
+
+
+def long_entry(function: F) -> F:
+    """Like `entry`, for a function that may run or wait for long. Other threads go on meanwhile, and hear signals."""
+    return cast(F, Function(function, cached=True, nogil=True))
 
 
 def compiled(function: F) -> F:

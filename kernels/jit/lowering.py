@@ -15,7 +15,7 @@ from numba.core.types import containers
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_getattr, infer_global, signature
 from numba.extending import NativeValue, models, register_model, unbox
 
-from falconsim.kernels.jit.tables import Table, Tables, dtype_of
+from falconsim.kernels.jit.tables import Table, Tables, dtype_of, is_self_describing
 
 WORD = ir.IntType(64)
 
@@ -27,6 +27,8 @@ def numba_type(hint: Any) -> Any:
         return containers.BaseTuple.from_types([numba_type(part) for part in get_args(hint)])
     if get_origin(hint) is Table:
         return TableType(numba.from_dtype(dtype_of(get_args(hint)[0])))
+    if is_self_describing(hint):
+        return get_origin(hint).numba_type_for(*get_args(hint))
     if isinstance(hint, type) and issubclass(hint, Tables):
         return hint._numba_type_
     return numba.from_dtype(dtype_of(hint))
@@ -41,16 +43,20 @@ class TablesType(types.Type):
         super().__init__(name)
 
 
-class TableType(types.Type):
-    """A pointer to one (address, length) entry of a directory."""
+class RowsType(types.Type):
+    """Something that can be indexed and has a length."""
 
     def __init__(self, row: Any) -> None:
         self.row = row
-        super().__init__(f"Table[{row}]")
+        super().__init__(f"{type(self).__name__}[{row}]")
 
     @property
     def mangling_args(self) -> tuple[str, tuple[Any, ...]]:
-        return "Table", (self.row,)
+        return type(self).__name__, (self.row or types.none,)
+
+
+class TableType(RowsType):
+    """A pointer to one (address, length) entry of a directory."""
 
 
 register_model(TablesType)(models.OpaqueModel)
@@ -99,21 +105,21 @@ def _member(context: Any, builder: Any, tables: TablesType, directory: Any, name
 @infer_global(operator.getitem)
 class _GetItem(AbstractTemplate):
     def generic(self, args: Any, _: Any) -> Any:
-        if isinstance(args[0], TableType) and isinstance(args[1], types.Integer):
+        if isinstance(args[0], RowsType) and isinstance(args[1], types.Integer):
             return signature(args[0].row, args[0], types.int64)
 
 
 @infer_global(operator.setitem)
 class _SetItem(AbstractTemplate):
     def generic(self, args: Any, _: Any) -> Any:
-        if isinstance(args[0], TableType) and isinstance(args[1], types.Integer):
+        if isinstance(args[0], RowsType) and isinstance(args[1], types.Integer):
             return signature(types.none, args[0], types.int64, args[0].row)
 
 
 @infer_global(len)
 class _Length(AbstractTemplate):
     def generic(self, args: Any, _: Any) -> Any:
-        if len(args) == 1 and isinstance(args[0], TableType):
+        if len(args) == 1 and isinstance(args[0], RowsType):
             return signature(types.int64, *args)
 
 

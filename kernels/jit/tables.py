@@ -1,6 +1,7 @@
 """State for compiled code: flat NumPy arrays of records, gathered in a class that is passed as one pointer."""
 
 import operator
+import weakref
 from collections.abc import Iterator
 from typing import (
     TYPE_CHECKING,
@@ -8,6 +9,7 @@ from typing import (
     Any,
     ClassVar,
     Generic,
+    Self,
     TypeVar,
     get_args,
     get_origin,
@@ -130,8 +132,28 @@ class Table(Generic[Row]):
         raise NotImplementedError
 
 
+def blank_rows(row: Any, count: int) -> Any:
+    """Return new rows of a record or a plain type."""
+    is_record = isinstance(row, type) and issubclass(row, Record)
+    return row.rows(count) if is_record else np.zeros(count, dtype_of(row))
+
+
+class SelfDescribing:
+    """A generic kind of table that has a header of its own, at `_address`, and a Numba type of its own."""
+
+    _address: int
+
+    @classmethod
+    def numba_type_for(cls, row: Any) -> Any:
+        raise NotImplementedError
+
+
+def is_self_describing(hint: Any) -> bool:
+    return isinstance(get_origin(hint), type) and issubclass(get_origin(hint), SelfDescribing)
+
+
 class _Member:
-    """What a hint of `Tables` says, worked out once: a run makes thousands of kernels."""
+    """What a hint of `Tables` says, worked out once."""
 
     def __init__(self, hint: Any) -> None:
         self.mark: Any = None
@@ -140,23 +162,27 @@ class _Member:
         self.hint = hint
         self.is_table = get_origin(hint) is Table
         self.row = get_args(hint)[0] if self.is_table else hint
-        self.is_nested = isinstance(hint, type) and issubclass(hint, Tables)
+        self.is_nested = is_self_describing(hint) or (isinstance(hint, type) and issubclass(hint, Tables))
         self.dtype: Any = None if self.is_nested else dtype_of(self.row)
         self._empty = self.rows(0) if self.is_table else None
 
     def rows(self, count: int) -> Any:
-        is_record = isinstance(self.row, type) and issubclass(self.row, Record)
-        return self.row.rows(count) if is_record else np.zeros(count, self.dtype)
+        return blank_rows(self.row, count)
 
     def default(self) -> Any:
+        if is_self_describing(self.hint):
+            return get_origin(self.hint)(*get_args(self.hint))
         return self._empty if self.is_table else self.row() if self.is_nested else self.rows(1)
 
 
+_tables_by_address: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+
 class Tables:
-    """Annotated attributes are a `Table`, one `Record`, or other `Tables`.
+    """Annotated attributes are a `Table`, a growing table, one `Record`, or other `Tables`.
 
     Compiled code reaches them through a directory of addresses and lengths, so a call costs one pointer and no
-    reference count. Only Python allocates: assigning a table updates the directory.
+    reference count. Assigning a table updates the directory.
     """
 
     hints: ClassVar[dict[str, Any]]
@@ -181,6 +207,13 @@ class Tables:
             setattr(self, name, given.pop(name) if name in given else member.default())
         if given:
             raise TypeError(f"{type(self).__name__} has no table {', '.join(given)}")
+        _tables_by_address[self._address] = self
+
+    @classmethod
+    def at(cls, address: int) -> Self:
+        """Return the tables whose directory is at this address."""
+        found: Self = _tables_by_address[address]
+        return found
 
     def __setattr__(self, name: str, value: Any) -> None:
         """A single record is given as an array of one row."""

@@ -1,7 +1,7 @@
 """Pause frames. A pause expires unless it is refreshed, and keeps the operation that caused it from draining."""
 
 from falconsim.kernels.core.inbox import set_class_timer
-from falconsim.kernels.core.ledger import hold, let_go, report_trouble
+from falconsim.kernels.core.ledger import hold, let_go, report_error
 from falconsim.kernels.core.net import Net
 from falconsim.kernels.core.packets import new_packet
 from falconsim.kernels.core.rows import CONTROL, EXPIRY, IDENTITY_MASK, REFRESH, RESUME, STALLED, Packet
@@ -76,7 +76,7 @@ def refresh(net: Net, q: int, identity: int) -> None:
     ingress.stalls += 1
     _send_pause(net, q)
     if ingress.stalls % STALL_REFRESHES == 0 and not net.clock.outage_may_end:
-        report_trouble(net, STALLED, q)
+        report_error(net, STALLED, q)
 
 
 @compiled

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from falconsim.kernels.fields import LONG_AGO, NEVER, NONE, CellRow, Deadline, Derived, FlowRow, HopRow, Setting
+from falconsim.kernels.fields import LONG_AGO, NEVER, NONE, Deadline, Derived, FlowRow, HopRow, LpRow, Setting
 from falconsim.kernels.jit import I32, Record
 from falconsim.kernels.layout import MAX_CHOICES
 
@@ -12,7 +12,7 @@ class Switch(Record):
     used_bytes: int
     peak_bytes: int
     slack_bytes: int = NEVER
-    cell: CellRow
+    lp: LpRow
     number: I32  # in the whole network
     on_fabric: Setting[bool]  # It is no NVSwitch.
     is_nic: Setting[bool]  # It joins the planes of one GPU.

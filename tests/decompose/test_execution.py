@@ -3,11 +3,11 @@
 import pytest
 from cuts import durations_ps, effort, exact, goal, scenario_of
 from fabrics import clos, flows, star
+from falconsim.decompose.execution import MOST_CREDIT, Execution
+from falconsim.decompose.slices import Finding, Work
 from short_slices import lower_limits
 
 from falconsim import simulate
-from falconsim.decompose.execution import MOST_CREDIT, Execution
-from falconsim.decompose.slices import Finding, Work
 from falconsim.kernels.layout import NEVER, Start
 
 

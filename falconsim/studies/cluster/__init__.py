@@ -51,10 +51,10 @@ class Study:
         history.run(self.arrivals[seed])
         return history
 
-    def __call__(self, item: tuple[int, Policy], breathe: Callable[[], None]) -> _Found:
+    def __call__(self, item: tuple[int, Policy], poll: Callable[[], None]) -> _Found:
         """A policy's variants meet much the same layouts, so they stay on one rank."""
         (seed, policy), packets, runs = item, self.packets, []
-        packets.breathe, packets.runs, packets.hops_executed = breathe, 0, 0
+        packets.poll, packets.runs, packets.hops_executed = poll, 0, 0
         variants: tuple[Variant, ...] = ("shared", "no-contention", "checkpoint")
         for variant in variants if policy in ELASTIC else variants[:-1]:
             history = self.history(seed, policy, variant)

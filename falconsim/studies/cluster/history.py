@@ -62,7 +62,7 @@ class History:
             self._allocator.allocate()
             self._deploy()
             self._set_paces()
-            self._packets.breathe()
+            self._packets.poll()
         self.finished.sort(key=lambda life: life.arrival.number)
 
     def _advance(self, to_ps: int) -> None:

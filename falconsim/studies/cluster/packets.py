@@ -56,7 +56,7 @@ class Packets:
         self.runs = self.hops_executed = 0
         self.fidelity, self.notes = EXACT, tuple[str, ...]()
         """Of the runs so far. A network that cannot be drafted runs exactly, and a note says why."""
-        self.breathe: Callable[[], None] = lambda: None
+        self.poll: Callable[[], None] = lambda: None
 
     def alone(self, layout: Layout) -> Alone:
         renamed = layout.workload, layout.plan, self._floor.seats(layout.gpus)
@@ -108,7 +108,7 @@ class Packets:
 
     def _run(self, jobs: Sequence[Job]) -> _Run:
         model = self.model(jobs)
-        timeline = pipeline.run(model, pipeline.Shortcuts(), lambda _: self.breathe(), self._memory)
+        timeline = pipeline.run(model, pipeline.Shortcuts(), lambda _: self.poll(), self._memory)
         if timeline.failure:
             raise SimulationError(timeline.failure)
         self.runs += 1

@@ -10,7 +10,7 @@ from falconsim import pipeline
 from falconsim.api import run_model
 from falconsim.engine.model import Model, Status
 from falconsim.errors import InputError, InputWarning, SimulationError
-from falconsim.ranks import crew, spread
+from falconsim.ranks import other_ranks, spread
 from falconsim.scenario.scenario import Scenario
 from falconsim.studies.plan.space import Candidate
 
@@ -51,7 +51,7 @@ def run_trials(
     """The first `count` that can be built. Runs that pass the deadline, on `time.monotonic`, are given up."""
     trials: list[Trial] = []
     # One slow run must leave time for the others.
-    longest_s = (deadline_s - time.monotonic()) * max(LONGEST_SHARE, crew().size / count)
+    longest_s = (deadline_s - time.monotonic()) * max(LONGEST_SHARE, other_ranks().size / count)
 
     def keep(trial: Trial) -> None:
         trials.append(trial)

@@ -28,7 +28,7 @@ class Clock(Protocol):
     def transfer_ps(self, request: int, course: Course, last: Send, by_layer: bool) -> int:
         """From when the prompt is read and there is room for its cache, until all of that has arrived."""
 
-    def breathe(self) -> None: ...
+    def poll(self) -> None: ...
 
 
 class _Group:
@@ -156,7 +156,7 @@ class _Batcher:
         engine.step, engine.arrival_ps, engine.awaited, engine.sends = engine.step + 1, 0, [], []
         heapq.heappush(self._agenda, (self._clock.step_end_ps(replica, batch, self._now_ps), _STEP_END, replica))
         if len(self._plan.events) % _STEPS_PER_BREATH == 0:
-            self._clock.breathe()
+            self._clock.poll()
         if len(self._plan.events) > MAX_STEPS:
             raise InputError(f"needs more than the limit of {MAX_STEPS:,} steps; lower `count`")
 

@@ -49,7 +49,7 @@ def _along(x: float, xs: Sequence[float], ys: Sequence[float], last_slope: float
 class Clock:
     def __init__(self, spec: ServingJob, replicas: Sequence[Replica], site: Site, simulator: Simulator) -> None:
         self._spec, self._replicas, self._site, self._simulator = spec, replicas, site, simulator
-        self.breathe: Callable[[], None] = simulator.breathe
+        self.poll: Callable[[], None] = simulator.poll
         self._network_ps: dict[tuple[Steps, Size], int] = {}
         self._paces: dict[int, _Pace] = {}
         self._transfers_ps: dict[tuple[int, bool], int] = {}

@@ -85,7 +85,7 @@ class Service:
         by_layer = len(spec.pools) == 2 and spec.kv_transfer == "by-layer"
         self._plan = make_plan(self._requests, self._replicas, self._clock, by_layer=by_layer)
         self._writer = Writer(spec, self._replicas, self._plan, job)
-        self._writer.write(self._clock.breathe)
+        self._writer.write(self._clock.poll)
 
     def review(self, ends_ps: NDArray[np.int64]) -> bool:
         spec, requests, replicas, plan = self._spec, self._requests, self._replicas, self._plan

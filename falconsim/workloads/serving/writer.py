@@ -93,7 +93,7 @@ class Writer:
         self._parts: dict[int, tuple[Communicator, int, dict[int, int]]] = {}
         """The latest part of each request's KV transfer: its communicator and call, and its step on each replica."""
 
-    def write(self, breathe: Callable[[], None]) -> None:
+    def write(self, poll: Callable[[], None]) -> None:
         for event in self._plan.events:
             if isinstance(event, Step):
                 self._write_step(event)
@@ -102,7 +102,7 @@ class Writer:
                 read = self._writers[prefill.seat.replica].ends[prefill.last_step]
                 self._send(event, (read,), self._layers, is_first=True)
             if isinstance(event, Send) or event.batch.size.prefills or len(self._writers[event.replica].ends) % 64 == 0:
-                breathe()
+                poll()
                 if sum(len(writer.program.steps) for writer in self._writers) > MAX_PROGRAM_STEPS:
                     raise InputError(f"needs more than the limit of {MAX_PROGRAM_STEPS:,} program steps; lower `count`")
 

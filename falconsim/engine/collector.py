@@ -1,0 +1,110 @@
+"""Collects what kernels find, and makes a timeline of it at the end."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from falconsim.engine.failure import Failure
+from falconsim.engine.model import Model
+from falconsim.engine.timeline import Effort, Outcome, Timeline
+from falconsim.kernels.core.kernel import Kernel
+from falconsim.kernels.fields import PEAK, fields_of
+from falconsim.kernels.layout import COUNTERS, LAST_PS, NONE, SENT_SAMPLE, Counts, Sample
+from falconsim.kernels.ragged import joined
+from falconsim.tree.walker import Walker
+from falconsim.units import show_time
+
+_NAMED = 3
+_PEAKS = np.isin(COUNTERS, fields_of(Counts, PEAK))
+
+
+class Collector:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self.listed = [Outcome.of(np.empty(0, int), 0)]
+        """Each distinct outcome once. Number 0 is that of an operation with no messages."""
+        self._numbers = {self.listed[0]: 0}
+        self.outcome_of = np.zeros(len(model.tree.operation_shape), np.int32)
+        self.counts = np.zeros((len(model.catalog.network.ports), len(COUNTERS)), int)
+        self.samples: list[Any] = []
+
+    def number(self, outcome: Outcome) -> int:
+        number = self._numbers.setdefault(outcome, len(self.listed))
+        if number == len(self.listed):
+            self.listed.append(outcome)
+        return number
+
+    def note(self, operation: int | NDArray[Any], outcome: Outcome) -> None:
+        self.outcome_of[operation] = self.number(outcome)
+
+    def add_counts(self, ports: NDArray[Any], counts: NDArray[np.int64]) -> None:
+        self.counts[ports] = np.where(_PEAKS, np.maximum(self.counts[ports], counts), self.counts[ports] + counts)
+
+    def note_operations(self, kernel: Kernel) -> None:
+        """Those that it has rows for, as far as they have come."""
+        for row, number in enumerate(kernel.used("operations")["number"].tolist()):
+            self.note(number, Outcome.of(*kernel.times_ps(row)))
+
+    def note_unstarted_messages(self, operations: NDArray[Any]) -> None:
+        shapes = self._model.tree.operation_shape[operations]
+        for shape in np.unique(shapes).tolist():
+            row = self._model.catalog.network.shapes[shape]
+            self.note(
+                operations[shapes == shape], Outcome.of(np.full(row.messages + row.streams, NONE), int(row.messages))
+            )
+
+    def timeline(self, walker: Walker, effort: Effort, stopped_ps: int | None, trouble: Failure | None) -> Timeline:
+        starts, started, outcomes = walker.walk.starts, walker.started, tuple(self.listed)
+        failure = None
+        if trouble:
+            failure = f"{trouble.words(self._model)}. Blocked: {self._names(self._unfinished(walker))}"
+        elif stopped_ps == LAST_PS or (stopped_ps is None and walker.walk.job_ends["at_ps"].max(initial=0) > LAST_PS):
+            failure = f"the run has reached the limit on simulated time, {show_time(LAST_PS)}"
+            if blocked := self._unfinished(walker):
+                failure += f". Too slow, or with messages that wait for each other: {self._names(blocked)}"
+            stopped_ps = LAST_PS
+        elif stopped_ps is None and not started.all():
+            blocked_names = self._names(np.flatnonzero(~started).tolist())
+            failure, stopped_ps = (
+                f"operations wait for each other, or for a member that never comes: {blocked_names}",
+                0,
+            )
+        if not self._model.catalog.network.rules.draws_per_operation:
+            drew = np.array([outcome.drew for outcome in outcomes])[self.outcome_of]
+            effort.shared_draws = int(drew.sum()) - len(np.unique(self._model.tree.operation_shape[drew]))
+        return Timeline(
+            np.where(started, starts["at_ps"], NONE),
+            np.where(started, self.outcome_of, NONE).astype(np.int32),
+            np.where(started, starts["cause"], NONE).astype(np.int32),
+            np.where(started, starts["cause_ps"], NONE),
+            outcomes,
+            walker.walk.job_ends,
+            self.counts,
+            _in_order(joined(self.samples, Sample.dtype)),
+            effort,
+            stopped_ps,
+            failure,
+        )
+
+    def _unfinished(self, walker: Walker) -> list[int]:
+        """In the order in which they started."""
+        lacking = np.array([outcome.acked_ps.min(initial=0) < 0 for outcome in self.listed])[self.outcome_of]
+        operations = np.flatnonzero(lacking)
+        return list(operations[np.argsort(walker.walk.starts["at_ps"][operations], kind="stable")].tolist())
+
+    def _names(self, operations: Sequence[int]) -> str:
+        more = f"; and {len(operations) - _NAMED:,} more" if len(operations) > _NAMED else ""
+        return "; ".join(map(self._model.tree.describe, operations[:_NAMED])) + more
+
+
+def _in_order(samples: Any) -> Any:
+    """Kernels may each have a share of one sum over an interval, which is added up here."""
+    samples = samples[np.lexsort((samples["subject"], samples["key"], samples["at_ps"]))]
+    is_first = samples["kind"] < SENT_SAMPLE
+    for name in ("at_ps", "kind", "subject"):
+        is_first |= np.diff(samples[name], prepend=NONE) != 0
+    sums, samples = np.add.reduceat(samples["value"], np.flatnonzero(is_first)), samples[is_first]
+    samples["value"] = sums
+    return samples

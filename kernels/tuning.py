@@ -1,0 +1,54 @@
+"""The constants that steer the engine. They change a run's speed and memory, and never its result.
+
+Costs are counted in events, of which a core runs about twenty million a second. Each comment says what the constant was
+measured to gain; benchmarks/tuning.py repeats those measurements.
+"""
+
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from falconsim.kernels.jit.tables import dtype_of
+
+
+class Tuning(BaseModel, frozen=True):
+    slice_events: int = 400_000
+    """The most that a partition runs in one slice. Rounds, placement and polling all follow this pace."""
+
+    checkpoint_bytes_per_event: int = 16
+    """A kernel runs one event for so many of its bytes between two checkpoints."""
+
+    moved_bytes_per_event: int = 100
+    """Moving so many bytes of a kernel to other ranks costs as much as one event."""
+
+    exchange_events: int = 30
+    """What one message between two ranks costs."""
+
+    crossing_share: float = 0.25
+    """What an event costs more if all of its frames go to other partitions."""
+
+    remote_hops: int = 2000
+    """A new execution with fewer packet-hops stays on the coordinator's rank."""
+
+    dense_events: int = 100
+    """With fewer in a window, a whole kernel runs as one logical process."""
+
+    search_events: int = 1_000_000
+    """A kernel that could recur stays whole for so long, since only a whole one can find a period."""
+
+    least_key_rows: int = 1 << 12
+    """Any sub-task may hash and store so many rows for the memo."""
+
+    hops_per_key_row: int = 16
+    """It may spend one more row for so many of its packet-hops."""
+
+    most_key_rows: int = 1 << 20
+    """No sub-task spends more rows."""
+
+    growth: float = 1.5
+    """A kernel's table that is full grows by this factor."""
+
+    def row(self) -> Any:
+        """Return the record as compiled code reads it."""
+        return np.array([tuple(value for _, value in self)], dtype_of(Tuning))
