@@ -181,6 +181,7 @@ def compact(runtime: Runtime, kernel: int) -> int:
     clock.partitions = net.clock.partitions
     clock.agreed_events = net.clock.agreed_events
     clock.stops_exactly = net.clock.stops_exactly
+    kernel_at(fresh).wanted.updates = net.wanted.updates
     kernel_at(fresh).time_window.lp_mask = net.time_window.lp_mask
     kernel_at(fresh).time_window.mean_events = net.time_window.mean_events
     fresh = _absorb(runtime, fresh, kernel)
