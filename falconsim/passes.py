@@ -96,5 +96,6 @@ class _Passes:
             now_ps=max(self._status.now_ps, status.now_ps),
             hops_executed=before.hops_executed + status.hops_executed,
             share=max(self._status.share, before.share + (1 - before.share) * status.share * of_the_rest),
+            is_typical=False,
         )
         self.poll()

@@ -100,20 +100,21 @@ def run(
 
 
 def _run_cut(model: Model, shortcuts: Shortcuts, progress: Progress, memory: Memory | None) -> Timeline:
-    options = {"prune": shortcuts.prune, "fast_forward": shortcuts.fast_forward}
     schedule = partial(
         scheduling,
         catalog=model.catalog,
         workers=other_ranks(),
         tuning=shortcuts.tuning,
+        prune=shortcuts.prune,
+        fast_forward=shortcuts.fast_forward,
         explain=shortcuts.explain,
-        **options,
     )
     state = State.at_start(model, reuse=shortcuts.reuse)
     if not shortcuts.cache:
         return run_to_end(model, state, schedule, memory, progress, None)
     store = Store(shortcuts.cache, model, shortcuts.cache_limit_bytes)
-    return run_to_end(model, store.resumed(state, (shortcuts.reuse, options)), schedule, store, progress, store)
+    state = store.resumed(state, (shortcuts.reuse, shortcuts.prune, shortcuts.fast_forward))
+    return run_to_end(model, state, schedule, store, progress, store)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from falconsim.kernels.jit.tables import dtype_of
 
 
 class Tuning(BaseModel, frozen=True):
-    slice_events: int = 400_000
+    slice_events: int = 800_000
     """The most that a partition runs in one slice. Rounds, placement and polling all follow this pace."""
 
     checkpoint_bytes_per_event: int = 16
@@ -25,8 +25,8 @@ class Tuning(BaseModel, frozen=True):
     exchange_events: int = 30
     """What one message between two ranks costs."""
 
-    crossing_share: float = 0.25
-    """What an event costs more if all of its frames go to other partitions."""
+    crossing_share: float = 0.5
+    """What an event costs more if every link joins two partitions."""
 
     remote_hops: int = 2000
     """A new execution with fewer packet-hops stays on the coordinator's rank."""

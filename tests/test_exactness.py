@@ -1,22 +1,20 @@
 """Every short cut gives exactly the results of the monolithic run. benchmarks/exactness.py tries far more seeds."""
 
 import json
+import os
+import shutil
 import subprocess
 import sys
 from collections import Counter
 from functools import cache
 
-import numpy as np
 import pytest
-from falconsim.kernels.core.mail import Bulletin
-from falconsim.kernels.core.split import LocalPost
 from random_scenarios import FIRST_OPEN_SEED, SHORTCUTS, Run, draw_scenario
-from short_slices import lower_limits, split_kernels
+from tunings import SHORT_SLICES
 
 import falconsim
 from falconsim.kernels import paths
 from falconsim.kernels.congestion import NAMES
-from falconsim.kernels.core.rows import ARRIVAL, CONTROL, Notice, Packet
 from falconsim.scenario.collective import SERVES
 
 SEEDS = [*range(120), *range(FIRST_OPEN_SEED, FIRST_OPEN_SEED + 48)]
@@ -59,7 +57,7 @@ def test_the_cases_reach_what_could_go_wrong():
         reached.update(key for key, value in outcome.effort.items() if value)
         reached["reuse"] += outcome.summary["subtasks_executed"] < outcome.summary["subtasks"]
     wanted = ["pauses", "ecn_marks", "drops", "retransmissions", "joins", "buffer_merges", "reuse"]
-    wanted += ["trims", "periods_skipped", "rollbacks", "adoptions"]
+    wanted += ["trims", "periods_skipped", "rollbacks", "kernel_merges"]
     assert min(reached[key] for key in wanted) >= 3, reached
 
 
@@ -67,43 +65,23 @@ def small_seeds(most_hops):
     return [seed for seed in SEEDS if run(seed, "monolithic").summary["packet_hops_executed"] < most_hops]
 
 
-def test_short_slices_and_many_checkpoints_change_nothing(monkeypatch):
-    lower_limits(monkeypatch)
-    for seed in small_seeds(100_000)[::2]:
-        assert Run.of(draw_scenario(seed)).difference(run(seed, "monolithic")) is None, seed
+def test_short_slices_and_many_checkpoints_change_nothing():
+    for seed in small_seeds(100_000):
+        assert Run.of(draw_scenario(seed), tuning=SHORT_SLICES).difference(run(seed, "monolithic")) is None, seed
 
 
-@pytest.mark.parametrize(("parts", "count"), [(2, 24), (3, 16), (7, 8), (16, 2)])
-def test_any_number_of_parts_changes_nothing(parts, count, monkeypatch):
-    crossed, exchange = Counter(), LocalPost.exchange
-
-    def watched(post, bags):
-        for letter in (letter for bag in bags for letter in bag.letters()):
-            (bulletin,) = np.frombuffer(letter, Bulletin.dtype, 1)
-            notices = np.frombuffer(letter, Notice.dtype, bulletin["notices"], bulletin.nbytes)
-            rest = letter[bulletin.nbytes + notices.nbytes :]
-            first_frame = np.frombuffer(rest, Packet.dtype, min(1, bulletin["frames"]))
-            crossed.update(pauses=any(first_frame["key"] & CONTROL), arrivals=ARRIVAL in notices["kind"])
-        exchange(post, bags)
-
-    monkeypatch.setattr(LocalPost, "exchange", watched)
-    split_kernels(monkeypatch, parts)
-    seeds = small_seeds(30_000 if parts < 7 else 10_000)
-    pausing = [seed for seed in small_seeds(30_000) if run(seed, "monolithic").summary["fabric_pauses"]]
-    pausing.sort(key=lambda seed: run(seed, "monolithic").summary["simulated_time_ps"])
-    for seed in [*seeds[parts :: len(seeds) // count], *pausing]:
-        assert Run.of(draw_scenario(seed)).difference(run(seed, "monolithic")) is None, seed
-        if seed in pausing[1:] and crossed["pauses"]:
-            break
-    assert crossed["pauses"] and crossed["arrivals"], "no pause, or no message that others wait for, crossed parts"
+def test_only_a_failed_buffer_check_or_an_error_rolls_a_kernel_back():
+    for seed in SEEDS:
+        outcome = run(seed, "default")
+        if outcome.finished and not outcome.effort["buffer_merges"]:
+            assert outcome.effort["rollbacks"] == 0, seed
 
 
-def test_splitting_a_kernel_in_mid_run_changes_nothing(monkeypatch):
-    seeds = small_seeds(10_000)[::4]
-    lower_limits(monkeypatch)
-    split_kernels(monkeypatch, 3, gathers=True)
-    for seed in seeds:
-        assert Run.of(draw_scenario(seed)).difference(run(seed, "monolithic")) is None, seed
+@pytest.mark.parametrize("seed", SEEDS[::3])
+def test_state_that_connections_carry_changes_nothing_either(seed):
+    tables = draw_scenario(seed)
+    tables["network"]["congestion_state"] = "per-connection"
+    assert Run.of(tables).difference(Run.of(tables, monolithic=True)) is None
 
 
 def test_the_cases_cover_every_feature():
@@ -129,31 +107,56 @@ def test_the_cases_cover_every_feature():
 ON_RANKS = """
 import json, sys, warnings
 from random_scenarios import Run, draw_scenario
+from tunings import EAGER_SPLITS
 from falconsim.ranks.world import world
 warnings.simplefilter("ignore")
-runs = [Run.of(draw_scenario(seed)) for seed in json.loads(sys.argv[1])]
+shortcuts = {"tuning": EAGER_SPLITS} if sys.argv[2] == "eager" else {}
+runs = [Run.of(draw_scenario(seed), **shortcuts) for seed in json.loads(sys.argv[1])]
 if world().rank == 0:
-    print(json.dumps([[run.summary["ranks"], run.rows] for run in runs]))
+    print(json.dumps([[run.summary["ranks"], run.rows, run.effort] for run in runs]))
 """
 
 
-WITH_SHORT_SLICES = f"""
-import pytest, short_slices
-short_slices.lower_limits(pytest.MonkeyPatch())
-{ON_RANKS}
-assert sum(run.effort["splits"] > 0 for run in runs) >= 5
-"""
-
-
-@pytest.mark.parametrize(
-    ("program", "most_hops"), [(ON_RANKS, 10**9), (WITH_SHORT_SLICES, 30_000)], ids=["default", "split"]
-)
-def test_three_ranks_change_nothing(program, most_hops, mpiexec, workdir, monkeypatch, request):
+@pytest.fixture
+def on_ranks(workdir, monkeypatch, request):
+    """Runs seeds under a launcher, compares them with their monolithic runs, and returns their efforts."""
     monkeypatch.setenv("PYTHONPATH", str(request.path.parent), prepend=":")
-    seeds = [seed for seed in small_seeds(most_hops)[::2] if run(seed, "monolithic").finished]
-    command = [mpiexec, "-n", "3", sys.executable, "-c", program, json.dumps(seeds)]
-    found = json.loads(subprocess.run(command, capture_output=True, text=True, check=True, timeout=600).stdout)
-    assert found == [[3, run(seed, "monolithic").rows] for seed in seeds]
+
+    def compare(launcher, ranks, seeds, tuning):
+        command = [*launcher, "-n", str(ranks), sys.executable, "-c", ON_RANKS, json.dumps(seeds), tuning]
+        ended = subprocess.run(command, capture_output=True, text=True, timeout=900)
+        assert ended.returncode == 0, ended.stderr
+        found = json.loads(ended.stdout)
+        assert [row[:2] for row in found] == [[ranks, run(seed, "monolithic").rows] for seed in seeds]
+        return [effort for *_, effort in found]
+
+    return compare
+
+
+def test_three_ranks_change_nothing(on_ranks, mpiexec):
+    efforts = on_ranks([mpiexec], 3, SEEDS[::3], "default")
+    assert any(effort["splits"] for effort in efforts)
+
+
+@pytest.mark.parametrize(("ranks", "step"), [(2, 2), (3, 3), (7, 12)])
+def test_kernels_that_are_moved_and_split_all_the_time_change_nothing(ranks, step, on_ranks, mpiexec):
+    small = small_seeds(60_000)
+    pausing = [seed for seed in small if run(seed, "monolithic").summary["fabric_pauses"]]
+    seeds = small[ranks::step] + pausing[:: step // 2]
+    efforts = on_ranks([mpiexec], ranks, seeds, "eager")
+    split = {seed: effort for seed, effort in zip(seeds, efforts, strict=True) if effort["frames_exchanged"]}
+    assert len(split) > len(seeds) // 3 and split.keys() & set(pausing)
+    assert any(effort["kernel_merges"] for effort in split.values())
+
+
+def test_splits_change_nothing_under_open_mpi_over_tcp(on_ranks, monkeypatch):
+    launcher = shutil.which("mpirun.openmpi") or pytest.skip("Debian's openmpi-bin is not installed")
+    monkeypatch.setenv("MPI4PY_MPIABI", "openmpi")
+    monkeypatch.setenv("MPI4PY_LIBMPI", "libmpi.so.40")
+    flags = ["--oversubscribe", *["--allow-run-as-root"] * (os.geteuid() == 0), "--mca", "pml", "ob1"]
+    flags += ["--mca", "btl", "tcp,self", "--mca", "btl_tcp_if_include", "lo", "--mca", "oob_tcp_if_include", "lo"]
+    efforts = on_ranks([launcher, *flags], 3, small_seeds(30_000)[::8], "eager")
+    assert any(effort["frames_exchanged"] for effort in efforts)
 
 
 def test_a_stored_sub_task_is_as_good_as_an_executed_one(tmp_path):

@@ -2,7 +2,9 @@
 
 from falconsim.kernels.tuning import Tuning
 
-SHORT_SLICES = Tuning(slice_events=1500, checkpoint_bytes_per_event=300, dense_events=4, least_key_rows=300, growth=1.05)
+SHORT_SLICES = Tuning(
+    slice_events=1500, checkpoint_bytes_per_event=300, dense_events=4, least_key_rows=300, growth=1.05
+)
 EAGER_SPLITS = SHORT_SLICES.model_copy(
     update={
         "slice_events": 400,

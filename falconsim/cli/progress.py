@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 _FIRST_FRAME_S, _FRAME_S = 0.5, 0.1
 _FIRST_LINE_S, _LONGEST_SILENCE_S = 5.0, 60.0
 _RECENT_S, _LONG_RUN_S = 10.0, 60.0
-_SAMPLE_SPACING = 1.05
+_SAMPLE_SPACING = 1.02
+_LEAST_SHARE, _STEADY_RATIO = 0.05, 1.4
 
 
 @contextmanager
@@ -36,7 +37,7 @@ class Meter:
         self._due_s = _FIRST_FRAME_S if self._on_terminal else _FIRST_LINE_S
         self._began_s: float | None = None
         self._recent = deque([(0.0, 0)])
-        self._shares = deque([(0.0, 0.0)])
+        self._shares = [(0.0, 0.0)]
         self._bar: Any = None
 
     def update(self, status: "Status") -> None:
@@ -48,7 +49,7 @@ class Meter:
         self._note_share(elapsed_s, status.share)
         if elapsed_s < self._due_s:
             return
-        left_s = self._left_s(elapsed_s, status.share)
+        left_s = self._left_s(elapsed_s, status.share) if status.is_typical else None
         if self._advice and elapsed_s >= _FIRST_LINE_S and elapsed_s + (left_s or 0) > _LONG_RUN_S:
             say(f"{_why_long(status)} {self._advice}")
             self._advice = ""
@@ -68,13 +69,16 @@ class Meter:
     def _note_share(self, elapsed_s: float, share: float) -> None:
         if elapsed_s > self._shares[-1][0] * _SAMPLE_SPACING:
             self._shares.append((elapsed_s, share))
-        while len(self._shares) > 1 and self._shares[1][0] <= elapsed_s / 2:
-            self._shares.popleft()
 
     def _left_s(self, elapsed_s: float, share: float) -> float | None:
-        """At the pace of the later half of the run so far, so that a quick beginning is soon forgotten."""
-        then_s, share_then = self._shares[0]
-        return (elapsed_s - then_s) * (1 - share) / (share - share_then) if share_then < share < 1 else None
+        """Return the time left, if the run has kept one pace through each third of its time so far."""
+        import numpy as np
+
+        times_s, shares = zip(*self._shares, (elapsed_s, share), strict=True)
+        thirds = np.diff(np.interp(np.linspace(0, elapsed_s, 4), times_s, shares))
+        if not (_LEAST_SHARE <= share < 1 and thirds.max() <= _STEADY_RATIO * thirds.min()):
+            return None
+        return elapsed_s * (1 - share) / share
 
     def _hop_rate(self, elapsed_s: float, hops: int) -> float:
         while len(self._recent) > 1 and self._recent[1][0] < elapsed_s - _RECENT_S:

@@ -30,12 +30,15 @@ class _Survey(Tables):
 
 @inlined
 def _connection(network: Network, shape: Shape, i: int) -> Connection:
+    """Return the connection of one of a shape's streams."""
     return network.connections[network.shape_connections[shape.first_connection + i]]
 
 
 @compiled
 def _fold_stream(messages: Messages, wide: Wide, stream: Stream) -> Wide:
-    wide, run = _key_run(_key_stream(wide, stream), messages.runs[stream.first_run]), stream.first_run
+    """Fold a stream's messages, and what they wait for, into a hash."""
+    wide = _key_run(_key_stream(wide, stream), messages.runs[stream.first_run])
+    run = stream.first_run
     while messages.runs[run].end_message < stream.messages:
         run += 1
         wide = _key_run(wide, messages.runs[run])
@@ -49,7 +52,7 @@ def _fold_stream(messages: Messages, wide: Wide, stream: Stream) -> Wide:
 
 @compiled
 def _fold_route(numbers: Numbers, wide: Wide, connection: Connection) -> Wide:
-    """Every hop counts: acknowledgements, all paths that routing could choose, and those of every epoch."""
+    """Fold a route into a hash. Acknowledgements count, as do all paths of every choice and every epoch."""
     wide = _key_connection(wide, connection)
     for h in range(connection.first_hop, connection.first_hop + connection.hops):
         hop = numbers.network.hops[h]
@@ -59,6 +62,7 @@ def _fold_route(numbers: Numbers, wide: Wide, connection: Connection) -> Wide:
 
 @compiled
 def _fold_port(numbers: Numbers, wide: Wide, index: int) -> Wide:
+    """Fold a port's settings, and those of the switch that it leads to, into a hash."""
     port = numbers.network.ports[index]
     wide = fold(_key_port(wide, port), switch_number(numbers, index))
     return wide if port.to_switch == NONE else _key_switch(wide, numbers.network.switches[port.to_switch])
@@ -66,25 +70,29 @@ def _fold_port(numbers: Numbers, wide: Wide, index: int) -> Wide:
 
 @compiled
 def _bound_ps(network: Network, shape: Shape) -> int:
-    """Every member waits for some streams that share their ends and a NIC, and so for their payload to pass it."""
+    """Return the least time until a member leaves. Each waits for the payload of some streams to pass one NIC."""
     bound_ps, together_ps, last = NEVER, 0, (NONE, NONE)
     for i in range(shape.streams):
-        stream, connection = network.messages.streams[shape.first_stream + i], _connection(network, shape, i)
+        stream = network.messages.streams[shape.first_stream + i]
+        connection = _connection(network, shape, i)
         way = int(network.hops[connection.first_hop].port), int(stream.dst)
         if i and way != last:
             bound_ps, together_ps = min(bound_ps, together_ps), 0
         full_packets = 0 if stream.held else stream.packets - stream.messages  # A table decides what those send.
         packet_ps = serialise_ps(network.rules.payload_bytes, connection.line_rate_bps)
-        last, together_ps = way, together_ps + min(full_packets, SECOND // packet_ps) * packet_ps
+        last = way
+        together_ps = together_ps + min(full_packets, SECOND // packet_ps) * packet_ps
     return min(bound_ps, together_ps)
 
 
 @compiled
 def _survey_shape(survey: _Survey, shape: Shape, footprint: Footprint) -> None:
+    """Fill in a shape's footprint."""
     network, numbers, wide = survey.network, survey.numbers, (shape.priority, shape.members)
     restart(numbers)
     for i in range(shape.streams):
-        stream, connection = network.messages.streams[shape.first_stream + i], _connection(network, shape, i)
+        stream = network.messages.streams[shape.first_stream + i]
+        connection = _connection(network, shape, i)
         wide = _fold_route(numbers, _fold_stream(network.messages, wide, stream), connection)
         footprint.names = mix(footprint.names, connection.identity)
         footprint.hops += stream.packets * (connection.switches + 1)
@@ -105,6 +113,7 @@ def _survey_shape(survey: _Survey, shape: Shape, footprint: Footprint) -> None:
 
 @entry
 def survey_all(survey: _Survey) -> int:
+    """Fill in all footprints, and return how many ports they list."""
     end = 0
     for s in range(len(survey.footprints)):
         survey.footprints[s].first_port = end

@@ -5,7 +5,7 @@ from falconsim.decompose.executions import abandon_result
 from falconsim.decompose.lookahead import review_bounds
 from falconsim.decompose.memo import add_report
 from falconsim.decompose.milestones import add_milestone, is_uncommitted, new_milestone, schedule_first
-from falconsim.decompose.numbering import number_subtask, port_number
+from falconsim.decompose.numbering import number_subtask, number_switch, port_number, restart
 from falconsim.decompose.state import FAILS, Coordinator, Execution, Findings, Result, SubTask
 from falconsim.decompose.subtasks import finish_if_done
 from falconsim.kernels.fields import counter_adder
@@ -60,11 +60,12 @@ def _hash_uses(findings: Findings) -> int:
 
 
 @compiled
-def _fill_uses(coordinator: Coordinator, findings: Findings, result: Result, subtask: SubTask) -> None:
+def _fill_uses(coordinator: Coordinator, findings: Findings, result: Result) -> None:
     """Copy the uses of buffers to a result, by the numbers of their switches."""
     numbers = coordinator.numbers
-    number_subtask(coordinator, subtask)
+    restart(numbers)
     for u in range(result.first_use, result.first_use + result.switches):
+        number_switch(numbers, coordinator.uses[u].switch)
         coordinator.uses[u].slack_bytes = NEVER
     for i in range(len(findings.uses)):
         visit = numbers.switch_visits[findings.uses[i].switch]
@@ -90,7 +91,7 @@ def _fill_result(coordinator: Coordinator, findings: Findings, execution: Execut
     result, subtask = coordinator.results[execution.result], coordinator.subtasks[execution.subtask]
     uses_hash = _hash_uses(findings)
     if result.uses_hash != uses_hash:
-        _fill_uses(coordinator, findings, result, subtask)
+        _fill_uses(coordinator, findings, result)
         result.uses_hash = uses_hash
     if known_ps == NEVER and coordinator.reports[result.first_report + result.reports - 1].at_ps <= result.end_ps:
         result.known_ps = NEVER

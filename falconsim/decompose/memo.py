@@ -133,6 +133,8 @@ def _open_result(coordinator: Coordinator, subtask: SubTask) -> int:
     result.ports = 2 * coordinator.numbers.size.links
     result.first_report = add_rows(coordinator.reports, reports)
     result.first_use = add_rows(coordinator.uses, result.switches)
+    for switch in range(result.switches):
+        coordinator.uses[result.first_use + switch].switch = coordinator.numbers.switch_order[switch]
     return number
 
 

@@ -15,18 +15,22 @@ def restart(numbers: Numbers) -> None:
 
 
 @inlined
-def switch_number(numbers: Numbers, port: int) -> int:
-    """Return the number of the switch that a port leads to, or NONE if it leads to a GPU."""
-    switch, size = numbers.network.ports[port].to_switch, numbers.size
-    if switch == NONE:
-        return NONE
-    visit = numbers.switch_visits[switch]
+def number_switch(numbers: Numbers, switch: int) -> int:
+    """Return the number of a switch."""
+    visit, size = numbers.switch_visits[switch], numbers.size
     if visit.stamp != size.stamp:
         visit.stamp = size.stamp
         visit.number = size.switches
         numbers.switch_order[size.switches] = switch
         size.switches += 1
     return visit.number
+
+
+@inlined
+def switch_number(numbers: Numbers, port: int) -> int:
+    """Return the number of the switch that a port leads to, or NONE if it leads to a GPU."""
+    switch = numbers.network.ports[port].to_switch
+    return NONE if switch == NONE else number_switch(numbers, switch)
 
 
 @inlined

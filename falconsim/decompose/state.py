@@ -28,6 +28,7 @@ class Footprint(Record):
     on_fabric: bool  # whose switches share their buffers among ports
     sees_epochs: bool  # A link event or the beginning of a recording can change it.
     watched: bool
+    has_drained: bool  # An operation of this shape has.
     carries: bool  # Some of its connections carry their congestion state.
     marks_ports: bool  # It leaves state behind in switches' ports, so there is no cut in time.
 
@@ -302,10 +303,11 @@ class Tally(Record):
     buffer_merges: int
     rollbacks: int
     largest: int
-    started: int  # This and the next three count only operations on the fabric.
+    started: int  # This and the next four count only operations on the fabric.
     started_hops: int
     drained: int
     drained_hops: int
+    first_hops: int  # of the drained operations that were the first of their shape
 
 
 class Coordinator(Tables):

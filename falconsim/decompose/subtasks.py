@@ -234,6 +234,8 @@ def drain(coordinator: Coordinator, t: int, r: int, at_ps: int, outcome: int) ->
     if footprint.on_fabric:
         coordinator.tally.drained += 1
         coordinator.tally.drained_hops += footprint.hops
+        coordinator.tally.first_hops += 0 if footprint.has_drained else footprint.hops
+        footprint.has_drained = True
     if footprint.marks_ports or (footprint.watched and network.epochs[epoch_at(network, at_ps - 1)].watching):
         subtask.keeps_links = True
     else:

@@ -54,6 +54,7 @@ class Catalog:
 
     @cached_property
     def runtime(self) -> Runtime:
+        """What this process's kernels share."""
         return make_runtime(self.network, self.plugins)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -62,22 +63,23 @@ class Catalog:
 
 
 def make_catalog(scenario: Scenario, named: Fabric, tree: Tree, spans_planes: bool) -> Catalog:
-    """`named` is the fabric as the scenario and the results know it."""
-    settings, plugins, fabric = (
-        scenario.network,
-        scenario.network.plugins,
-        join_planes(named) if spans_planes else named,
-    )
+    """Lay out the network and all its traffic for the kernel. `named` is the fabric as the results know it."""
+    settings = scenario.network
+    plugins = scenario.network.plugins
+    fabric = join_planes(named) if spans_planes else named
     messages, first_stream, channels = pack(tree.patterns, settings.payload_bytes)
     priorities, classes = np.unique(tree.shapes.priority, return_inverse=True)
     shapes = _make_shapes(tree, first_stream, classes)
     ends, shape_connections = _find_connections(tree, shapes, messages, channels)
-    epochs, rules = make_epochs(scenario, named), make_rules(scenario, plugins, max(1, len(priorities)))
+    epochs = make_epochs(scenario, named)
+    rules = make_rules(scenario, plugins, max(1, len(priorities)))
     connections, hops, rtt_ps = _route(scenario, rules, fabric, epochs, ends)
     levels = Levels(settings, plugins.congestion_control.traits, frame_bytes(rules), rtt_ps)
-    ports, lps = make_ports(fabric, levels), make_lps(fabric, tree, shapes, messages)
+    ports = make_ports(fabric, levels)
+    lps = make_lps(fabric, tree, shapes, messages)
     switches = make_switches(fabric, settings, ports, hops["port"][hops["port"] != NONE])
-    ports["to_lp"], switches["lp"] = lps.of_node[fabric.target], lps.of_node[fabric.kinds != Kind.GPU]
+    ports["to_lp"] = lps.of_node[fabric.target]
+    switches["lp"] = lps.of_node[fabric.kinds != Kind.GPU]
     ports["change"][epochs.ports] = np.arange(len(epochs.ports))
     if named.bare:
         rules["merge_entries"] = max(1, settings.merge_table_bytes // settings.payload_bytes)
@@ -113,6 +115,7 @@ def make_catalog(scenario: Scenario, named: Fabric, tree: Tree, spans_planes: bo
 
 
 def _link_states(fabric: Fabric, levels: Levels, changed: Any) -> Any:
+    """Return the rates and levels of the ports that change, epoch by epoch."""
     if levels.network.is_ultra_ethernet:
         set_levels(fabric, levels, changed)
     return LinkState.rows(len(changed), **{name: changed[name] for name in LinkState.dtype.names or ()})
@@ -144,6 +147,7 @@ def _check_duration(network: Network, ends: Any) -> None:
 
 
 def _make_shapes(tree: Tree, first_stream: Any, classes: Any) -> Any:
+    """Return a row for each shape, after checking the limits on queue pairs."""
     pattern = tree.shapes.pattern
     streams = np.diff(first_stream)[pattern]
     if streams.sum() > MAX_SHAPE_STREAMS:
@@ -165,6 +169,7 @@ def _make_shapes(tree: Tree, first_stream: Any, classes: Any) -> Any:
 
 
 def _find_connections(tree: Tree, shapes: Any, messages: Messages, channels: Any) -> tuple[Any, Any]:
+    """Return the distinct connections, and which of them each stream of each shape uses."""
     streams, first_gpu = (
         ranges(shapes["first_stream"], shapes["streams"]),
         tree.shapes.first_gpu.repeat(shapes["streams"]),
@@ -186,13 +191,14 @@ class _Naming(Tables):
 
 @entry
 def _name_connections(naming: _Naming, seed: int) -> None:
+    """Give each connection the identity that its random draws follow from."""
     for c in range(len(naming.ends)):
         ends = naming.ends[c]
         naming.connections[c].identity = mix(mix(mix(seed, ends.src), ends.dst), ends.channel)
 
 
 def _route(scenario: Scenario, rules: Any, fabric: Fabric, epochs: Epochs, ends: Any) -> tuple[Any, Any, int]:
-    """Also the longest round trip of the fabric, where something needs it."""
+    """Return the connections, their hops, and the fabric's longest round trip where something needs it."""
     settings, rtt_ps = scenario.network, 0
     up = np.ones((1 if epochs.routed.all() else len(epochs.routed), len(fabric.source)), bool)
     up[:, epochs.ports] = epochs.routed[: len(up)]
@@ -215,6 +221,7 @@ def _route(scenario: Scenario, rules: Any, fabric: Fabric, epochs: Epochs, ends:
 
 
 def _watch(scenario: Scenario, fabric: Fabric, network: Network, ends: Any) -> None:
+    """Mark the ports and connections that telemetry records, and the connections that pass those ports."""
     telemetry = scenario.telemetry
     if telemetry.ports == "all":
         network.ports["watched"][: len(fabric.source)] = ~fabric.is_nvlink & ~fabric.is_internal
@@ -234,13 +241,11 @@ def _watch(scenario: Scenario, fabric: Fabric, network: Network, ends: Any) -> N
 
 
 def _expose(scenario: Scenario, network: Network, epochs: Epochs, timeout_ps: int) -> None:
-    """The retransmission timer runs wherever a packet can be lost unnoticed, or discarded for being out of order."""
+    """Give a retransmission timer to each connection whose packets can be lost unnoticed, or discarded."""
     settings, connections, rules = scenario.network, network.connections, network.rules
     links_lose = bool(network.ports["loss_rate"].any() or not epochs.up.all())
-    rules.lossy, rules.loses_silently = (
-        links_lose or not settings.pfc,
-        links_lose or not (settings.pfc or rules.trimming),
-    )
+    rules.lossy = links_lose or not settings.pfc
+    rules.loses_silently = links_lose or not (settings.pfc or rules.trimming)
     rules.fabric_recurs &= not (rules.counts_acks and rules.loses_silently)
     reorder_ps = timeout_ps if settings.is_ultra_ethernet else _REORDER_PS * settings.is_multipath
     rules.reorder_ps = reorder_ps if settings.reorder_window_ps is None else settings.reorder_window_ps
@@ -256,9 +261,11 @@ def _expose(scenario: Scenario, network: Network, epochs: Epochs, timeout_ps: in
 
 
 def _touching(network: Network, ports: Any) -> Any:
+    """Return which connections can use any of these ports."""
     return _any_hop(network, np.isin(network.hops["port"], ports))
 
 
 def _any_hop(network: Network, chosen: Any) -> Any:
+    """Return which connections have any of the chosen hops."""
     counted, first = offsets(chosen), network.connections["first_hop"]
     return counted[first + network.connections["hops"]] > counted[first]

@@ -31,23 +31,27 @@ class Collector:
         self.samples: list[Any] = []
 
     def number(self, outcome: Outcome) -> int:
+        """Return the number of an outcome, which is listed if it is new."""
         number = self._numbers.setdefault(outcome, len(self.listed))
         if number == len(self.listed):
             self.listed.append(outcome)
         return number
 
     def note(self, operation: int | NDArray[Any], outcome: Outcome) -> None:
+        """Record the outcome of one operation, or of several."""
         self.outcome_of[operation] = self.number(outcome)
 
     def add_counts(self, ports: NDArray[Any], counts: NDArray[np.int64]) -> None:
+        """Add a row of counters to the totals of each of these ports."""
         self.counts[ports] = np.where(_PEAKS, np.maximum(self.counts[ports], counts), self.counts[ports] + counts)
 
     def note_operations(self, kernel: Kernel) -> None:
-        """Those that it has rows for, as far as they have come."""
+        """Record the operations that a kernel has rows for, as far as they have come."""
         for row, number in enumerate(kernel.used("operations")["number"].tolist()):
             self.note(number, Outcome.of(*kernel.times_ps(row)))
 
     def note_unstarted_messages(self, operations: NDArray[Any]) -> None:
+        """Record operations that have started, but of which nothing has arrived."""
         shapes = self._model.tree.operation_shape[operations]
         for shape in np.unique(shapes).tolist():
             row = self._model.catalog.network.shapes[shape]
@@ -56,6 +60,7 @@ class Collector:
             )
 
     def timeline(self, walker: Walker, effort: Effort, stopped_ps: int | None, trouble: Failure | None) -> Timeline:
+        """Return all that was found, with the reason if the run could not finish."""
         starts, started, outcomes = walker.walk.starts, walker.started, tuple(self.listed)
         failure = None
         if trouble:
@@ -67,10 +72,8 @@ class Collector:
             stopped_ps = LAST_PS
         elif stopped_ps is None and not started.all():
             blocked_names = self._names(np.flatnonzero(~started).tolist())
-            failure, stopped_ps = (
-                f"operations wait for each other, or for a member that never comes: {blocked_names}",
-                0,
-            )
+            failure = f"operations wait for each other, or for a member that never comes: {blocked_names}"
+            stopped_ps = 0
         if not self._model.catalog.network.rules.draws_per_operation:
             drew = np.array([outcome.drew for outcome in outcomes])[self.outcome_of]
             effort.shared_draws = int(drew.sum()) - len(np.unique(self._model.tree.operation_shape[drew]))
@@ -89,22 +92,24 @@ class Collector:
         )
 
     def _unfinished(self, walker: Walker) -> list[int]:
-        """In the order in which they started."""
+        """Return the operations that lack an acknowledgement, in the order in which they started."""
         lacking = np.array([outcome.acked_ps.min(initial=0) < 0 for outcome in self.listed])[self.outcome_of]
         operations = np.flatnonzero(lacking)
         return list(operations[np.argsort(walker.walk.starts["at_ps"][operations], kind="stable")].tolist())
 
     def _names(self, operations: Sequence[int]) -> str:
+        """Name the first few of these operations."""
         more = f"; and {len(operations) - _NAMED:,} more" if len(operations) > _NAMED else ""
         return "; ".join(map(self._model.tree.describe, operations[:_NAMED])) + more
 
 
 def _in_order(samples: Any) -> Any:
-    """Kernels may each have a share of one sum over an interval, which is added up here."""
+    """Sort samples by time, and add up the shares that several kernels have of one sum over an interval."""
     samples = samples[np.lexsort((samples["subject"], samples["key"], samples["at_ps"]))]
     is_first = samples["kind"] < SENT_SAMPLE
     for name in ("at_ps", "kind", "subject"):
         is_first |= np.diff(samples[name], prepend=NONE) != 0
-    sums, samples = np.add.reduceat(samples["value"], np.flatnonzero(is_first)), samples[is_first]
+    sums = np.add.reduceat(samples["value"], np.flatnonzero(is_first))
+    samples = samples[is_first]
     samples["value"] = sums
     return samples

@@ -34,7 +34,7 @@ MOST_TRAIN_LOSS = 0.01
 
 
 def why_not(scenario: Scenario, plugins: PlugIns) -> str | None:
-    """The reason, if a scenario cannot be drafted well."""
+    """Return the reason, if a scenario cannot be drafted well."""
     network = scenario.network
     if any(plugin.is_own for plugin in plugins):
         return "a plug-in may count on seeing every packet"
@@ -46,6 +46,7 @@ def why_not(scenario: Scenario, plugins: PlugIns) -> str | None:
 
 
 def form_trains(fabric: Fabric, tree: Tree, network: Network) -> None:
+    """Set the length of each connection's trains, and give buffers the room that trains need."""
     rules, ports, connections = network.rules, network.ports, network.connections
     usual = min(max(1, TRAIN_BYTES // int(rules.payload_bytes)), MAX_TRAIN_PACKETS)
     train_bytes = np.full(
@@ -69,7 +70,7 @@ def form_trains(fabric: Fabric, tree: Tree, network: Network) -> None:
 
 
 def _mean_share_bytes(tree: Tree, network: Network) -> int:
-    """Of what each member of an operation sends over the fabric."""
+    """Return the mean of what each member of an operation sends over the fabric."""
     shapes = network.shapes
     packets = network.messages.streams["packets"][ranges(shapes["first_stream"], shapes["streams"])]
     sums = offsets(packets * network.connections["on_fabric"][network.shape_connections])[offsets(shapes["streams"])]
@@ -78,7 +79,7 @@ def _mean_share_bytes(tree: Tree, network: Network) -> int:
 
 
 def _least_level_bytes(network: Network) -> int:
-    """Of those that a queue on the fabric is held against."""
+    """Return the least of the levels that a queue on the fabric is held against."""
     ports, rules = network.ports, network.rules
     pools_bytes = np.append(network.switches["pool_bytes"], 0)[ports["to_switch"]]
     shares_bytes = (pools_bytes >> ports["alpha_shift"].astype(int))[pools_bytes > 1]
@@ -92,7 +93,7 @@ def _least_level_bytes(network: Network) -> int:
 
 
 def _fastest_onward_bps(fabric: Fabric) -> Any:
-    """For each port, the rate of the fastest link at its far end. Merge units get no trains."""
+    """Return for each port the rate of the fastest link at its far end. Merge units get no trains."""
     carries = ~fabric.is_internal | fabric.is_nic[fabric.source] | fabric.is_nic[fabric.target]
     fastest_bps = np.zeros(len(fabric.kinds), int)
     np.maximum.at(fastest_bps, fabric.source[carries], fabric.rate_bps[carries])

@@ -26,13 +26,14 @@ class Epochs:
     """Whether routing takes the link to be up."""
 
     def changed(self, ports: Any) -> Any:
-        """The rows of the ports that change, epoch by epoch. A link that is down loses all that is put on it."""
+        """Return the rows of the ports that change, epoch by epoch. A link that is down loses all that is put on it."""
         rows = ports[np.tile(self.ports, len(self.rows))]
         rows["rate_bps"], rows["loss_rate"] = self.rate_bps.ravel(), np.where(self.up.ravel(), rows["loss_rate"], 1)
         return rows
 
 
 def make_epochs(scenario: Scenario, fabric: Fabric) -> Epochs:
+    """Cut time at every link event, change of routes and end of a recording."""
     events, telemetry = scenario.network.link_events, scenario.telemetry
     touched = [_event_ports(fabric, number, event) for number, event in enumerate(events)]
     ports = np.unique(np.concatenate([np.empty(0, int), *touched]))
@@ -42,11 +43,13 @@ def make_epochs(scenario: Scenario, fabric: Fabric) -> Epochs:
     times = {event.at_ps + lag for event in events for lag in (0, lag_ps)}
     times |= {telemetry.start_ps, end_ps} if recording else set()
     starts_ps = np.array(sorted({LONG_AGO, *times} - {NEVER}))
-    rate_bps, up = np.tile(fabric.rate_bps[ports], (len(starts_ps), 1)), np.ones((len(starts_ps), len(ports)), bool)
+    rate_bps = np.tile(fabric.rate_bps[ports], (len(starts_ps), 1))
+    up = np.ones((len(starts_ps), len(ports)), bool)
     routed = up.copy()
     for event, own in sorted(zip(events, touched, strict=True), key=lambda pair: pair[0].at_ps):
         cells = slice(np.searchsorted(starts_ps, event.at_ps), None), np.searchsorted(ports, own)
-        rate_bps[cells], up[cells] = event.rate_bps or fabric.rate_bps[own], event.state == "up"
+        rate_bps[cells] = event.rate_bps or fabric.rate_bps[own]
+        up[cells] = event.state == "up"
         routed[np.searchsorted(starts_ps, event.at_ps + lag_ps) :, cells[1]] = event.state == "up"
     watching = recording & (telemetry.start_ps <= starts_ps) & (starts_ps < end_ps)
     last_ps = max((event.at_ps + lag_ps for event in events), default=LONG_AGO)
@@ -56,7 +59,7 @@ def make_epochs(scenario: Scenario, fabric: Fabric) -> Epochs:
 
 
 def find_ports(fabric: Fabric, ends: tuple[str, str], key: str) -> NDArray[np.int64]:
-    """All that lead from one named node to the other."""
+    """Return all ports that lead from one named node to the other."""
     for name in ends:
         if name not in fabric.names:
             like = difflib.get_close_matches(name, fabric.names, 1) or fabric.names[-1:]
@@ -69,6 +72,7 @@ def find_ports(fabric: Fabric, ends: tuple[str, str], key: str) -> NDArray[np.in
 
 
 def _event_ports(fabric: Fabric, number: int, event: Any) -> NDArray[np.int64]:
+    """Return both directions of the links that an event concerns."""
     key = f"network.link_events.{number}"
     ports = find_ports(fabric, event.link, key)
     if event.parallel is not None:

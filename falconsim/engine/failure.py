@@ -24,6 +24,7 @@ class Failure(NamedTuple):
     """A connection, or the ports of a deadlock."""
 
     def words(self, model: Model) -> str:
+        """Say what has happened, for the user."""
         when = show_time(self.at_ps)
         if self.kind == STALLED:
             links = ", ".join(map(model.fabric.port_name, self.subjects))
@@ -43,19 +44,20 @@ class Failure(NamedTuple):
 
 
 def diagnose(kernel: Kernel) -> Failure | None:
-    """For a whole kernel that has stopped exactly at its failure, if any. A long pause need not be a deadlock."""
+    """Return the failure at which a whole kernel has stopped exactly, if any. A long pause need not be a deadlock."""
     clock = kernel.clock
     if clock.error == NO_ERROR:
         return None
     kind, culprit = int(clock.error), int(clock.culprit)
     subjects = [kernel.net.flows[culprit].connection] if kind in (GAVE_UP, STARVED) else _pause_cycle(kernel, culprit)
     failure = Failure(int(clock.error_ps), int(clock.error_key), kind, tuple(map(int, subjects)))
-    clock.error, clock.error_ps = NO_ERROR, NEVER
+    clock.error = NO_ERROR
+    clock.error_ps = NEVER
     return failure if subjects else None
 
 
 def _pause_cycle(kernel: Kernel, stalled: int) -> list[int]:
-    """The ports of a cycle that the stalled queue waits for, among paused queues whose packets all wait in such."""
+    """Return the ports of a cycle that the stalled queue waits for, in which nothing can move any more."""
     net, classes = kernel.net, int(kernel.net.rules.classes)
     names = (kernel.used("ports")["number"][:, None] * classes + np.arange(classes)).ravel()
     queues, ingresses, edges = net.queues[: len(names)], net.ingresses[: len(names)], set()

@@ -15,7 +15,7 @@ from falconsim.tree.pattern import Pattern
 def pack_merging(
     patterns: Sequence[Pattern], first_stream: Any, streams: Any, runs: Any, payload_bytes: int
 ) -> dict[str, Any]:
-    """Completes `streams` and `runs`, and returns the tables of gates and taps."""
+    """Complete `streams` and `runs`, and return the tables of gates and taps."""
     listed = []
     for number, pattern in enumerate(patterns):
         if plan := pattern.merging:
@@ -37,9 +37,12 @@ def pack_merging(
 
 
 def _pack_session(session: Session, streams: Any, runs: Any, payload_bytes: int, spread_ps: int) -> None:
+    """Give the streams of one session their roles and their room in the merge table."""
     lead, count, loads = session
     own = streams[lead : lead + TO_INPUTS + count * (1 + loads)]
-    packets, extra, inputs = int(own["packets"][0]), own[TO_EXTRA:TO_INPUTS], own[TO_INPUTS:][:count]
+    packets = int(own["packets"][0])
+    extra = own[TO_EXTRA:TO_INPUTS]
+    inputs = own[TO_INPUTS:][:count]
     own["lead"], own["held"] = lead, True
     own["role"][0], own["inputs"][0] = LOAD if loads else REDUCTION, count
     own["entries"][0], own["tickets"][0] = packets, packets * count * loads
@@ -52,6 +55,7 @@ def _pack_session(session: Session, streams: Any, runs: Any, payload_bytes: int,
 
 
 def _lengthen(streams: Any, runs: Any, packets: int, size_bytes: int) -> None:
+    """Make each of these streams one message of so many packets."""
     rows = streams["first_run"]
     streams["packets"] = runs["end_packet"][rows] = runs["packets_each"][rows] = packets
     runs["bytes_each"][rows] = size_bytes

@@ -21,6 +21,7 @@ _ALPHA_SHIFT = 3
 
 
 def make_ports(fabric: Fabric, levels: Levels) -> Any:
+    """Return a row for each direction of each link."""
     network, is_switch = levels.network, fabric.kinds != Kind.GPU
     switch_of = np.where(is_switch, np.cumsum(is_switch) - 1, NONE)
     in_flight_bytes = (fabric.rate_bps / GBPS * fabric.delay_ps // 8000).astype(int)
@@ -51,7 +52,7 @@ def make_ports(fabric: Fabric, levels: Levels) -> Any:
 
 
 def set_levels(fabric: Fabric, levels: Levels, ports: Any) -> None:
-    """At the rates that these ports have. A slowed one keeps its levels if the scenario has none for its rate."""
+    """Set marking levels and queue limits by these ports' rates. A slowed port keeps its own if none is given."""
     numbers = ports["number"]
     on_fabric = (fabric.kinds[fabric.source[numbers]] == Kind.SWITCH) & ~fabric.is_internal[numbers]
     is_slowed = ports["rate_bps"] != fabric.rate_bps[numbers]
@@ -61,7 +62,7 @@ def set_levels(fabric: Fabric, levels: Levels, ports: Any) -> None:
 
 
 def make_switches(fabric: Fabric, network: Network, ports: Any, used: Any) -> Any:
-    """`used` are the ports that traffic can reach: only their switches must have room."""
+    """Return a row for each switch. Only those that the `used` ports lead to must have room for their headroom."""
     nodes = np.flatnonzero(fabric.kinds != Kind.GPU)
     inward = ports[(ports["to_switch"] != NONE) & ~fabric.is_internal]
     kept_bytes = np.bincount(inward["to_switch"], inward["headroom_bytes"] + RESERVED_BYTES, len(nodes)).astype(int)
@@ -73,14 +74,14 @@ def make_switches(fabric: Fabric, network: Network, ports: Any, used: Any) -> An
     short = np.intersect1d(np.flatnonzero(pooled & (pool_bytes < least_bytes)), ports["to_switch"][used])
     if len(short):
         switch = short[np.argmin(pool_bytes[short])]
-        name, tier = fabric.names[nodes[switch]], _tier_of(fabric.names[nodes[switch]])
+        name = fabric.names[nodes[switch]]
+        tier = _tier_of(fabric.names[nodes[switch]])
         key = next((f"buffers.{key}" for key in (name, tier) if key in network.buffers), "buffer")
         raise InputError(
             f"network.{key}: {show_bytes(buffers_bytes[switch])} cannot hold "
             f"{'the PFC headroom of' if network.pfc else 'a packet at'} {name}; "
             f"raise it above {show_bytes(buffers_bytes[switch] - pool_bytes[switch] + least_bytes)}"
-            + f", or set network.buffers.{tier} for such switches alone"
-            * (key == "buffer")
+            + (f", or set network.buffers.{tier} for such switches alone" if key == "buffer" else "")
         )
     if network.is_ultra_ethernet and network.ecn is True:
         _check_marking(fabric, ports[np.unique(used)], pool_bytes)
@@ -94,7 +95,7 @@ def make_switches(fabric: Fabric, network: Network, ports: Any, used: Any) -> An
 
 
 def _check_marking(fabric: Fabric, ports: Any, pool_bytes: Any) -> None:
-    """The profile's levels follow the longest round trip, so one long link can put them beyond a switch's reach."""
+    """Warn of a switch that cannot queue as much as its marking level."""
     ports = ports[ports["kmin_bytes"] < NEVER]
     for port in ports[ports["kmin_bytes"] > pool_bytes[ports["from_switch"]] >> ports["alpha_shift"].astype(int)][:1]:
         warn(
@@ -104,7 +105,7 @@ def _check_marking(fabric: Fabric, ports: Any, pool_bytes: Any) -> None:
 
 
 def _buffers_bytes(fabric: Fabric, network: Network) -> Any:
-    """For each node. A switch's own entry wins over that of its tier."""
+    """Return each node's buffer. A switch's own entry wins over that of its tier."""
     sizes_bytes = np.full(len(fabric.kinds), network.buffer_bytes)
     if network.buffers:
         known = set[str]()
@@ -119,15 +120,17 @@ def _buffers_bytes(fabric: Fabric, network: Network) -> Any:
 
 
 def _tier_of(name: str) -> str:
+    """Return a switch's name without its number."""
     return name.rstrip(string.digits) or name
 
 
 def _alpha_shifts(fabric: Fabric) -> Any:
-    """A port may hold 1/8 of the free pool, doubled for each halving that brings it down to the first NIC's rate."""
+    """Return each port's share of the free pool, as a shift: 1/8, doubled for each doubling over the NICs' rate."""
     return sum(fabric.rate_bps >> halvings <= first_nic_bps(fabric) for halvings in range(_ALPHA_SHIFT))
 
 
 def first_nic_bps(fabric: Fabric) -> int:
+    """Return the rate of the first GPU's link to the fabric."""
     own = fabric.bare if fabric.bare and fabric.nics else fabric
     nics = np.flatnonzero((own.kinds[own.source] == Kind.GPU) & ~own.is_nvlink)
     return int(own.rate_bps[nics[np.argmin(own.source[nics])]]) if len(nics) else NEVER

@@ -24,31 +24,35 @@ class Levels(NamedTuple):
     rtt_ps: int
 
     def fill(self, ports: Any, chosen: Any) -> None:
-        """For these rows of ports or of link states, at their rates."""
+        """Set the levels in these rows of ports or of link states, by their rates."""
         for rate_bps in np.unique(ports["rate_bps"][chosen]).tolist():
             alike = chosen[ports["rate_bps"][chosen] == rate_bps]
             ports["kmin_bytes"][alike], ports["kmax_bytes"][alike], ports["pmax"][alike] = self._marking(rate_bps)
             ports["queue_limit_bytes"][alike] = self._queue_limit_bytes(rate_bps)
 
     def has_levels_for(self, rates_bps: Any) -> Any:
+        """Return for each rate whether the scenario gives marking levels."""
         listed = [None] if isinstance(self.network.ecn, bool) else [entry.rate_bps for entry in self.network.ecn]
         return np.isin(rates_bps, [rate_bps or 0 for rate_bps in listed]) | (None in listed)
 
     def timeout_ps(self, rate_bps: int) -> int:
-        """By default it outlasts a full queue at every hop."""
+        """Return the retransmission timeout. By default it outlasts a full queue at every hop."""
         deepest_bytes = max([self.network.buffer_bytes, *self.network.buffers.values()])
         queue_bytes = min(self._queue_limit_bytes(rate_bps), deepest_bytes)
         return self.network.timeout_ps or _LEAST_TIMEOUT_PS + _TIMEOUT_QUEUES * queue_bytes * 8 * SECOND // rate_bps
 
     def _packets_in_flight(self, rate_bps: int) -> int:
+        """Return what a port sends in the fabric's longest round trip."""
         return max(1, math.ceil(self.rtt_ps * rate_bps / (8 * SECOND * self.frame_bytes)))
 
     def _queue_limit_bytes(self, rate_bps: int) -> int:
+        """Return the fixed limit of a port's queue, or NEVER."""
         if self.network.queue_limit_bytes is not None:
             return self.network.queue_limit_bytes
         return self._packets_in_flight(rate_bps) * self.frame_bytes if self.network.is_ultra_ethernet else NEVER
 
     def _marking(self, rate_bps: int) -> tuple[int, int, float]:
+        """Return a port's two marking levels, and the chance of a mark at the upper one."""
         ecn, traits = self.network.ecn, self.traits
         if ecn is False:
             return NEVER, 0, 0

@@ -24,7 +24,7 @@ class LogicalProcesses(NamedTuple):
 
 
 def make_lps(fabric: Fabric, tree: Tree, shapes: Any, messages: Messages) -> LogicalProcesses:
-    """Usually a lp is a switch with its merge units, or a server with its GPUs and NVSwitch."""
+    """Group the nodes into LPs. Usually one is a switch with its merge units, or a server with its NVSwitch."""
     delays_ps = fabric.delay_ps[~fabric.is_nvlink & ~fabric.is_internal]
     lookahead_ps = int(delays_ps[delays_ps * _SHORT_LINK_SHARE >= np.median(delays_ps)].min()) if len(delays_ps) else US
     short = fabric.delay_ps < lookahead_ps
@@ -39,17 +39,18 @@ def make_lps(fabric: Fabric, tree: Tree, shapes: Any, messages: Messages) -> Log
 
 
 def _coupled_gpus(tree: Tree, shapes: Any, messages: Messages, lookahead_ps: int) -> NDArray[np.int64]:
-    """Two rows: a GPU whose sending depends on what arrives at another, within the lookahead, and that other."""
+    """Return two rows: a GPU whose sending depends within the lookahead on what reaches another, and that other."""
     streams = messages.streams
     lengths = [len(pattern.streams) for pattern in tree.patterns]
     each, pattern_first = np.arange(len(streams)), offsets(lengths)[:-1].repeat(lengths)
     needing = each.repeat(streams["end_need"] - streams["first_need"])
     quick = streams["delay_ps"][needing] < lookahead_ps
-    gated, held = each.repeat(streams["end_gate"] - streams["first_gate"]), np.flatnonzero(streams["held"])
+    gated = each.repeat(streams["end_gate"] - streams["first_gate"])
+    held = np.flatnonzero(streams["held"])
     waiting = np.concatenate([needing[quick], gated, held])
     upstream = np.concatenate([messages.needs["upstream"][quick], messages.gates["upstream"], streams["lead"][held]])
     upstream = upstream + pattern_first[waiting]
-    # All the streams of a session touch its unit, so they are in one lp once each is with the lead's two ends.
+    # All the streams of a session touch its unit, so they are in one LP once each is with the lead's two ends.
     pairs = np.hstack(
         [
             [pattern_first[waiting], streams["src"][waiting], streams["dst"][upstream]],
@@ -64,7 +65,7 @@ def _coupled_gpus(tree: Tree, shapes: Any, messages: Messages, lookahead_ps: int
 
 
 def _components(nodes: int, a: NDArray[np.int64], b: NDArray[np.int64]) -> NDArray[np.int64]:
-    """The least node that each is joined to. SciPy has this too, but importing it would slow every start."""
+    """Return the least node that each is joined to. SciPy has this too, but importing it would slow every start."""
     least = np.arange(nodes)
     while (least[a] != least[b]).any():
         np.minimum.at(least, np.maximum(least[a], least[b]), np.minimum(least[a], least[b]))

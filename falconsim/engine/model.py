@@ -29,6 +29,8 @@ class Status(NamedTuple):
     """Of the traffic on the fabric, which takes nearly all the time."""
     congested: bool = False
     """Most of the work so far drew random numbers, and so could be neither reused nor skipped."""
+    is_typical: bool = True
+    """The traffic that is left repeats earlier traffic about as much as that which is done did."""
 
 
 Progress = Callable[[Status], None]
@@ -44,7 +46,7 @@ class Model:
 
     @classmethod
     def of(cls, scenario: Scenario, graph: nx.MultiGraph, jobs: Sequence[Job], fabric: Fabric | None = None) -> "Model":
-        """A caller that makes many models of one graph may pass its `fabric`."""
+        """Grow the tree and lay out the network. A caller that makes many models of one graph may pass its `fabric`."""
         fabric = fabric or Fabric.of(graph)
         tree = grow_tree(jobs, scenario.network.queue_pairs)
         spans_planes = scenario.network.sprays and scenario.network.striping and not chooses_links(tree)
@@ -52,7 +54,7 @@ class Model:
         return cls(scenario, fabric, tree, make_catalog(scenario, fabric, tree, spans_planes))
 
     def packet_hops(self) -> float:
-        """If nothing is sent twice."""
+        """Return the packet-hops of the whole run, if nothing is sent twice."""
         network = self.catalog.network
         shapes, repeats = network.shapes, np.bincount(self.tree.operation_shape, minlength=len(network.shapes))
         packets = network.messages.streams["packets"][ranges(shapes["first_stream"], shapes["streams"])]

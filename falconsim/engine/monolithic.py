@@ -32,6 +32,7 @@ def load_monolithic() -> None:
 
 
 def run_monolithic(model: Model, progress: Progress, drain: Drain | None = None) -> Timeline:
+    """Run a model in one kernel. If it is interrupted, the timeline has the results so far."""
     run = _Run(model, drain)
     try:
         return run.to_end(progress)
@@ -45,10 +46,14 @@ class _Run:
         self._drain = drain or self._collector.samples.append
         self.kernel = Kernel.empty(model.catalog.runtime, 0, prune=False, fast_forward=False)
         self.kernel.clock.stops_exactly = True
-        self._starts, self._serial = Start.rows(0), 0
+        self._starts = Start.rows(0)
+        self._serial = 0
 
     def to_end(self, progress: Progress) -> Timeline:
-        walker, stop_ps, now_ps = self._walker, int(self._model.catalog.network.limits.stop_ps), 0
+        """Start operations and advance the kernel in turns, until all has run or the run must stop."""
+        walker = self._walker
+        stop_ps = int(self._model.catalog.network.limits.stop_ps)
+        now_ps = 0
         all_hops = max(1.0, self._model.packet_hops())
         while self.kernel.clock.open_operations or len(self._starts) or walker.next_start_ps() < NEVER:
             if now_ps == stop_ps:
@@ -65,6 +70,7 @@ class _Run:
         return self.timeline(None)
 
     def _start(self, now_ps: int) -> None:
+        """List the operations that start now, for the kernel to take."""
         shapes, streams, rows = self._model.tree.operation_shape, self._model.catalog.network.shapes["streams"], []
         for operation in self._walker.take(now_ps):
             rows.append((now_ps, self._serial, 0, NONE, operation, shapes[operation]))
@@ -72,7 +78,10 @@ class _Run:
         self._starts = np.array(rows, Start.dtype)
 
     def _advance(self, until_ps: int) -> int:
-        """Or to the first leave, which may start another operation at once. Returns the time reached."""
+        """Advance to a time, or to the first leave, which may start another operation at once.
+
+        Return the time reached.
+        """
         kernel = self.kernel
         kernel.compact()
         kernel.aim(self._starts, until_ps, SLICE_EVENTS)
@@ -90,6 +99,7 @@ class _Run:
         return kernel.now_ps
 
     def timeline(self, stopped_ps: int | None, failure: Failure | None = None) -> Timeline:
+        """Return what has been found so far."""
         self._collector.add_counts(*self.kernel.counts())
         self._collector.note_operations(self.kernel)
         effort = Effort(packet_hops_executed=int(self.kernel.clock.hops))

@@ -12,7 +12,7 @@ from falconsim.tree.pattern import NEED, RUN, STREAM, Pattern
 
 
 def pack(patterns: Sequence[Pattern], payload_bytes: int) -> tuple[Messages, Any, Any]:
-    """Also returns where each pattern's streams begin, and the channel of each stream."""
+    """Return the tables of all messages, where each pattern's streams begin, and the channel of each stream."""
     first_stream = offsets([len(pattern.streams) for pattern in patterns])
     heads = joined([pattern.streams for pattern in patterns], STREAM)
     runs, run_stream = _gather([pattern.runs for pattern in patterns], RUN, first_stream)
@@ -56,5 +56,6 @@ def pack(patterns: Sequence[Pattern], payload_bytes: int) -> tuple[Messages, Any
 
 
 def _gather(parts: list[Any], dtype: Any, first_stream: Any) -> tuple[Any, Any]:
+    """Join the patterns' rows, and return with them the stream that each belongs to."""
     rows = joined(parts, dtype)
     return rows, rows["stream"] + first_stream[:-1].repeat([len(part) for part in parts])

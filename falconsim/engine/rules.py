@@ -23,7 +23,7 @@ _WINDOWS = {
 
 
 def make_rules(scenario: Scenario, plugins: PlugIns, classes: int) -> Any:
-    """Those that depend on the fabric are left for the caller."""
+    """Return the rules. Those that depend on the fabric are left for the caller to set."""
     network, control = scenario.network, plugins.congestion_control
     _check_combination(network, plugins)
     traits, window = control.traits, _WINDOWS[network.window or control.traits.window]
@@ -74,10 +74,12 @@ def make_rules(scenario: Scenario, plugins: PlugIns, classes: int) -> Any:
 
 
 def frame_bytes(rules: Any) -> int:
+    """Return the size of the largest frame."""
     return int(max(rules["payload_bytes"][0] + rules["header_bytes"][0], rules["ack_bytes"][0]))
 
 
 def _check_combination(network: Network, plugins: PlugIns) -> None:
+    """Refuse settings that cannot work together, and warn of those that undo each other."""
     state = plugins.path_selection.module.State.dtype
     if network.entropies > MAX_TRACKED_ENTROPIES and dtype_of(BytePerEntropy) in [state[name] for name in state.names]:
         raise InputError(

@@ -21,7 +21,7 @@ MAX_COPIES = 64
 
 
 def stripe(fabric: Fabric, tree: Tree) -> Tree:
-    """Shapes go on sharing a pattern if their GPUs have the same ways."""
+    """Return the tree with its streams split. Shapes go on sharing a pattern if their GPUs have the same ways."""
     if not fabric.striped or not tree.patterns:
         return tree
     bounds, counts, weights = _find_ways(fabric, tree)
@@ -31,7 +31,8 @@ def stripe(fabric: Fabric, tree: Tree) -> Tree:
     patterns: list[Pattern] = []
     own_counts, own_weights, shape_pattern = [], [], []
     for shape, (number, (first, end)) in enumerate(zip(tree.shapes.pattern.tolist(), pairwise(bounds), strict=True)):
-        pattern, own = tree.patterns[number], (counts[first:end], weights[first_weight[first] : first_weight[end]])
+        pattern = tree.patterns[number]
+        own = (counts[first:end], weights[first_weight[first] : first_weight[end]])
         copies = _count_copies(pattern, tree.gpus_of(shape), links) if pattern.merging else 1
         key = number, copies, own[0].tobytes(), own[1].tobytes()
         if key not in numbers:
@@ -47,21 +48,22 @@ def stripe(fabric: Fabric, tree: Tree) -> Tree:
 
 
 def chooses_links(tree: Tree) -> bool:
-    """Whether an algorithm itself decides which of a GPU's links to the fabric each stream takes."""
+    """Return whether an algorithm itself decides which of a GPU's links to the fabric each stream takes."""
     return any(
         each.routed or (each.merging and not all(unit.nvlink for unit in each.merging.units)) for each in tree.patterns
     )
 
 
 def _find_ways(fabric: Fabric, tree: Tree) -> tuple[list[int], Any, Any]:
-    """Where each shape's streams begin, how many ways each stream has, and the weights of those.
+    """Return where each shape's streams begin, how many ways each stream has, and the weights of those.
 
     Patterns that merge or that have chosen their routes are not split stream by stream, so none of theirs is listed.
     """
     listed = [each.streams[: 0 if each.merging or each.routed else None] for each in tree.patterns]
     first_stream, heads = offsets([len(each) for each in listed]), joined(listed, STREAM)
     lengths = np.diff(first_stream)[tree.shapes.pattern]
-    streams, first_gpu = ranges(first_stream[tree.shapes.pattern], lengths), tree.shapes.first_gpu.repeat(lengths)
+    streams = ranges(first_stream[tree.shapes.pattern], lengths)
+    first_gpu = tree.shapes.first_gpu.repeat(lengths)
     src, dst = (fabric.gpu_nodes[tree.shapes.gpus[first_gpu + heads[end][streams]]] for end in ("src", "dst"))
     keys, pair_of = np.unique(src * len(fabric.kinds) + dst, return_inverse=True)
     router = Router(fabric, 0, np.ones((1, len(fabric.source)), bool))
@@ -71,7 +73,7 @@ def _find_ways(fabric: Fabric, tree: Tree) -> tuple[list[int], Any, Any]:
 
 
 def _count_copies(pattern: Pattern, gpus: Any, links: dict[Kind, Any]) -> int:
-    """Enough for every member to put the same number on each of its links."""
+    """Return enough copies of a pattern for every member to put the same number on each of its links."""
     assert pattern.merging
     in_fabric = not all(unit.nvlink for unit in pattern.merging.units)
     counts = {1, *links[Kind.NVSWITCH][gpus].tolist(), *(links[Kind.SWITCH][gpus].tolist() if in_fabric else ())} - {0}

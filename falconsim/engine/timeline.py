@@ -30,7 +30,7 @@ class Outcome(NamedTuple):
 
     @classmethod
     def of(cls, times_ps: NDArray[np.int64], messages: int, drew: bool = False) -> "Outcome":
-        """From when each message arrived, and then when each stream was acknowledged."""
+        """Pack an operation's times: when each message arrived, and then when each stream was acknowledged."""
         steps, compressed = times_ps.astype("<i8"), len(times_ps) > _PLAIN_STEPS
         steps[1:] -= times_ps[:-1]
         digest = int.from_bytes(hashlib.sha256(steps.data).digest()[:8], "little", signed=True)
@@ -41,7 +41,7 @@ class Outcome(NamedTuple):
 
     @property
     def steps_ps(self) -> NDArray[np.int64]:
-        """Their running sum is `ends_ps`, then `acked_ps`."""
+        """The differences whose running sum is `ends_ps`, then `acked_ps`."""
         return np.frombuffer(zlib.decompress(self.packed) if self.compressed else self.packed, "<i8")
 
     @property
@@ -107,6 +107,7 @@ class Timeline:
     failure: str | None = None
 
     def digest(self) -> str:
+        """Return a hash of the results, which is the same in every mode."""
         own = np.array([*(outcome.digest for outcome in self.outcomes), 0])[self.outcome_of]
         digest = hashlib.sha256()
         for part in (self.starts_ps, own, self.job_ends["at_ps"], self.counts[:, :_DIGESTED_COUNTERS]):

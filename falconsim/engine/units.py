@@ -24,30 +24,36 @@ Place = tuple[int, bool]
 
 
 def attach_units(graph: nx.MultiGraph, fabric: Fabric, tree: Tree) -> tuple[Fabric, Tree]:
-    """Units are numbered on from the last GPU, and follow the GPUs among a shape's members."""
+    """Add the merge units that the tree uses. They are numbered on from the last GPU, and follow a shape's GPUs."""
     merging = np.array([pattern.merging is not None for pattern in tree.patterns], bool)
     if not merging.any():
         return fabric, tree
     finder, numbers = _Finder(graph, fabric), dict[Place, int]()
-    first_gpu, parts, end = tree.shapes.first_gpu.copy(), [tree.shapes.gpus], len(tree.shapes.gpus)
+    first_gpu = tree.shapes.first_gpu.copy()
+    parts = [tree.shapes.gpus]
+    end = len(tree.shapes.gpus)
     for shape in np.flatnonzero(merging[tree.shapes.pattern]).tolist():
-        gpus, plan = tree.gpus_of(shape), tree.patterns[tree.shapes.pattern[shape]].merging
+        gpus = tree.gpus_of(shape)
+        plan = tree.patterns[tree.shapes.pattern[shape]].merging
         assert plan
         places = [finder.place(unit, fabric.gpu_nodes[gpus[list(unit.members)]].tolist()) for unit in plan.units]
         units = [len(fabric.gpu_nodes) + numbers.setdefault(place, len(numbers)) for place in places]
         parts.append(np.concatenate([gpus, units]))
-        first_gpu[shape], end = end, end + len(parts[-1])
+        first_gpu[shape] = end
+        end = end + len(parts[-1])
     shapes = replace(tree.shapes, first_gpu=first_gpu, gpus=joined(parts))
     return _extend(fabric, list(numbers)), replace(tree, shapes=shapes)
 
 
 class _Finder:
     def __init__(self, graph: nx.MultiGraph, fabric: Fabric) -> None:
-        self._graph, self._fabric = graph, fabric
+        self._graph = graph
+        self._fabric = fabric
         switches = graph.subgraph(np.flatnonzero(fabric.kinds == Kind.SWITCH).tolist())
         self._distances = cache(lambda leaf: nx.single_source_shortest_path_length(switches, leaf))
 
     def place(self, unit: Unit, nodes: list[int]) -> Place:
+        """Return the switch in which a unit merges for these nodes."""
         leaves = sorted({self._first_switch(node, unit) for node in nodes})
         if unit.nvlink and len(leaves) > 1:
             first, second = (self._fabric.names[switch] for switch in leaves[:2])
@@ -65,6 +71,7 @@ class _Finder:
         return roots[nodes[0] % len(roots)], unit.root
 
     def _first_switch(self, node: int, unit: Unit) -> int:
+        """Return the switch that a node reaches by the unit's link."""
         kind = Kind.NVSWITCH if unit.nvlink else Kind.SWITCH
         switches = sorted(peer for _, peer in self._graph.edges(node) if self._fabric.kinds[peer] == kind)
         if not switches:
@@ -74,6 +81,7 @@ class _Finder:
 
 
 def _extend(fabric: Fabric, places: list[Place]) -> Fabric:
+    """Return the fabric with a unit in each of these places."""
     switches = np.array([switch for switch, _ in places])
     ends = np.stack([switches, len(fabric.kinds) + np.arange(len(places))], axis=1)
     rate_bps = SPEED_UP * np.bincount(fabric.source, fabric.rate_bps)[switches].astype(int)

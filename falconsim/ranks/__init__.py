@@ -22,7 +22,7 @@ _work: list[Any] = []
 
 
 def verdict(error: BaseException) -> tuple[str, int]:
-    """The message and exit status for an error. Only a fault of the program's own shows a traceback."""
+    """Return the message and exit status for an error. Only a fault of the program's own shows a traceback."""
     match error:
         case InputError():
             return f"error: {error}", 2
@@ -39,7 +39,7 @@ def verdict(error: BaseException) -> tuple[str, int]:
 
 @contextmanager
 def or_abort(ranks: World) -> Iterator[None]:
-    """Around work that other ranks are in the middle of, where an error would leave them waiting for ever."""
+    """End the whole job if this work fails, since other ranks are in the middle of it and would wait for ever."""
     try:
         yield
     except BaseException as error:
@@ -50,12 +50,12 @@ def or_abort(ranks: World) -> Iterator[None]:
 
 
 def other_ranks() -> Workers:
-    """The ranks that this one may give orders to. Within `spread`, each is on its own."""
+    """Return the ranks that this one may give tasks to. Within `spread`, each is on its own."""
     return _workers.get() or _ALONE
 
 
 def lead(work: Callable[[], T]) -> T | None:
-    """Rank 0 does the work. The others carry out the orders that it gives meanwhile, and return None."""
+    """Do the work on rank 0. The others carry out the tasks that it gives them meanwhile, and return None."""
     ranks = world()
     if ranks.size == 1:
         return work()
@@ -72,7 +72,7 @@ def lead(work: Callable[[], T]) -> T | None:
 
 
 def together(work: Callable[[], T]) -> T:
-    """Like `lead`, but every rank gets the value or the error, so that a script stays in step."""
+    """Do as `lead` does, but give every rank the value or the error, so that a script stays in step."""
     ranks = world()
     if ranks.size == 1 or _workers.get():
         return work()
@@ -99,6 +99,7 @@ def spread(work: Callable[[Item, Callable[[], None]], T], items: Iterable[Item],
     others, waiting = other_ranks(), iter(items)
 
     def attend() -> None:
+        """Take in what other ranks have finished, and give each idle one the next item."""
         with or_abort(others.world):
             others.poll()
             for rank in others.idle():
@@ -119,15 +120,18 @@ def spread(work: Callable[[Item, Callable[[], None]], T], items: Iterable[Item],
 
 
 def _take_work(work: Any) -> None:
+    """Keep the function that this rank is to apply to each item."""
     _work[:] = [work]
 
 
 def _work_on(item: Any) -> Any:
+    """Apply that function to one item."""
     return _work[0](item, lambda: None)
 
 
 @contextmanager
 def _leading(others: Workers) -> Iterator[None]:
+    """Make these the ranks that this one may give tasks to, for a while."""
     token = _workers.set(others)
     try:
         yield

@@ -19,7 +19,7 @@ _MOST_FOR_A_CORE = 8
 
 
 def must_start(ranks: int | None) -> bool:
-    """Whether so many ranks are still to be started. None asks for those that are running."""
+    """Return whether so many ranks are still to be started. None asks for those that are running."""
     if ranks is None:
         return False
     if isinstance(ranks, bool) or not isinstance(ranks, numbers.Integral) or ranks < 1:
@@ -33,7 +33,7 @@ def must_start(ranks: int | None) -> bool:
 
 
 def environment(ranks: int) -> dict[str, str]:
-    """In which new ranks import what this process does, and know how many they should be."""
+    """Return the variables with which new ranks import what this process does, and know how many they are."""
     return {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), OWN_SIZE_VARIABLE: str(ranks)}
 
 
@@ -47,11 +47,13 @@ def become_launcher(ranks: int, arguments: list[str], variables: dict[str, str])
 
 
 def refuse(error: InputError) -> NoReturn:
+    """Print the error and exit, before any rank exists."""
     print(f"error: {error}", file=sys.stderr)
     sys.exit(2)
 
 
 def _command(ranks: int, arguments: list[str]) -> list[str]:
+    """Return the launcher's command line."""
     open_mpi = _library_is_open_mpi()
     launcher = shlex.split(os.environ.get("MPIEXEC", "")) or [_find_launcher(open_mpi)]
     if not shutil.which(launcher[0]):
@@ -63,7 +65,7 @@ def _command(ranks: int, arguments: list[str]) -> list[str]:
 
 
 def _library_is_open_mpi() -> bool:
-    """The other libraries in use descend from MPICH, and share its launcher."""
+    """Return whether Python loads Open MPI. The other libraries descend from MPICH, and share its launcher."""
     import mpi4py
 
     mpi4py.rc.initialize = False
@@ -75,6 +77,7 @@ def _library_is_open_mpi() -> bool:
 
 
 def _find_launcher(open_mpi: bool) -> str:
+    """Return the first launcher that belongs to the library."""
     for launcher in _launchers():
         if _is_open_mpi(launcher) == open_mpi:
             return launcher
@@ -83,11 +86,13 @@ def _find_launcher(open_mpi: bool) -> str:
 
 
 def _launchers() -> Iterator[str]:
+    """Yield every launcher beside Python or on the PATH."""
     for folder in (str(Path(sys.executable).parent), *os.get_exec_path()):
         yield from filter(None, (shutil.which(name, path=folder) for name in _NAMES))
 
 
 def _is_open_mpi(launcher: str) -> bool:
+    """Return whether a launcher is Open MPI's."""
     version = subprocess.run([launcher, "--version"], capture_output=True, check=False).stdout
     return b"Open MPI" in version or b"OpenRTE" in version
 

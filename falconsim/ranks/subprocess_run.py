@@ -28,7 +28,10 @@ _LINES_QUOTED = 12
 
 
 def run_in_subprocess(ranks: int, work: Callable[[Report], T], report: Report | None) -> T:
-    """Rank 0 calls `work`, which must pickle, with a function that passes numbers on to `report`."""
+    """Start ranks, and have their rank 0 call `work` with a function that passes numbers on to `report`.
+
+    The work must pickle.
+    """
     with tempfile.TemporaryDirectory(prefix="falconsim-") as folder:
         Path(folder, "work").write_bytes(pickle.dumps(work))
         # The search for a launcher loads MPI, so it too gets a process of its own.
@@ -46,7 +49,10 @@ def run_in_subprocess(ranks: int, work: Callable[[Report], T], report: Report | 
 
 
 def _follow(words: list[str], environment: dict[str, str], report: Report | None) -> tuple[int, list[str]]:
-    """The launcher's exit status and its unmarked lines. If the caller is interrupted, the ranks end too."""
+    """Run the launcher, and return its exit status and unmarked lines.
+
+    If the caller is interrupted, the ranks end too.
+    """
     said = []
     with Popen(words, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, env=environment, errors="replace") as launcher:
         try:
@@ -70,14 +76,17 @@ def _follow(words: list[str], environment: dict[str, str], report: Report | None
 
 
 def _tell(content: Any) -> None:
+    """Print a marked line for the caller."""
     sys.stdout.write(f"{_MARK}{json.dumps(content, default=int)}\n")
     sys.stdout.flush()
 
 
 def _carry_out(folder: Path) -> None:
+    """Do the work that the folder holds, and leave its outcome there."""
     due_s = 0.0
 
     def report(*figures: int) -> None:
+        """Pass figures on to the caller, but not too often."""
         nonlocal due_s
         if time.monotonic() >= due_s:
             due_s = time.monotonic() + _REPORT_S

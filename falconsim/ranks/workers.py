@@ -1,4 +1,4 @@
-"""Rank 0 gives orders, and the other ranks carry them out one after the other. An order is any function."""
+"""Rank 0 gives tasks, and the other ranks carry them out one after the other. A task is any function."""
 
 import os
 import time
@@ -15,7 +15,7 @@ Done = Callable[[Any], None]
 
 
 def wait_until(is_ready: Callable[[], Any]) -> None:
-    """A blocking call would spin on a core that another rank may need. Most waits are short, so naps come later."""
+    """Poll until a condition holds. A blocking call would spin on a core that another rank may need."""
     began_s = time.perf_counter()
     while not is_ready():
         if time.perf_counter() < began_s + _EAGER_S:
@@ -34,26 +34,25 @@ class Workers:
 
     @property
     def size(self) -> int:
+        """The number of ranks, with rank 0."""
         return self.world.size
 
     def idle(self) -> list[int]:
+        """Return the ranks that have no task."""
         return [rank for rank, pending in self._pending.items() if not pending]
-
-    def orders_of(self, rank: int) -> int:
-        """How many it has not reported on yet."""
-        return len(self._pending[rank])
 
     @property
     def is_busy(self) -> bool:
+        """Whether any rank has a task that it has not reported on."""
         return any(self._pending.values())
 
     def assign(self, rank: int, task: Callable[[], Any], done: Done | None = None) -> None:
-        """`done` gets what the task returns, during a later `poll`."""
+        """Send a rank a task. `done` gets what that returns, during a later `poll`."""
         self._pending[rank].append(done)
         self._sends.append(self.world.objects.isend(task, rank))
 
     def poll(self) -> bool:
-        """Returns whether any order was done. Another rank's error is raised here."""
+        """Take in reports, and return whether there was any. Another rank's error is raised here."""
         heard = False
         self._sends = [send for send in self._sends if not send.test()[0]]
         while self.is_busy and self.world.objects.iprobe():
@@ -66,11 +65,12 @@ class Workers:
         return heard
 
     def forget(self) -> None:
-        """Nobody wants the outcome of the orders that are still out."""
+        """Ignore the outcome of the tasks that are still out."""
         for rank, pending in self._pending.items():
             self._pending[rank] = deque([None] * len(pending))
 
     def dismiss(self) -> None:
+        """Wait for all tasks, and let the ranks go."""
         self.forget()
         while self.is_busy:
             try:
@@ -82,11 +82,15 @@ class Workers:
 
 
 def has_task(world: World) -> bool:
+    """Return whether rank 0 has sent this rank something."""
     return bool(world.objects.iprobe(0))
 
 
 def obey(world: World) -> None:
-    """Until rank 0 dismisses its workers. The next order begins even if rank 0 has yet to read the last report."""
+    """Carry out tasks until rank 0 dismisses this rank.
+
+    The next begins even if rank 0 has yet to read the last report.
+    """
     sends: list[Any] = []
     while True:
         wait_until(lambda: has_task(world))

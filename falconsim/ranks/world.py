@@ -21,7 +21,7 @@ class World:
     size: int = 1
     comm: Any = None
     objects: Any = None
-    """A communicator for orders and their outcomes, which carries objects of any size."""
+    """A communicator for tasks and their outcomes, which carries objects of any size."""
 
     def abort(self, message: str, status: int) -> NoReturn:
         """End every rank: one that merely exits would leave the others waiting."""
@@ -34,6 +34,7 @@ class World:
 
 @functools.cache
 def world() -> World:
+    """Return the ranks of this run, after checking that the launcher and the library belong together."""
     variables = _launch_variables()
     launched = next((int(variables[name]) for name in _SIZE_VARIABLES if name in variables), None)
     if launched == 1 or (launched is None and "PMIX_RANK" not in variables):
@@ -49,19 +50,18 @@ def world() -> World:
         raise InputError(
             f"the launcher started {launched} ranks but the MPI library ({library}) sees {comm.size}; "
             "use the mpiexec that belongs to that library"
-            + ", or unset SLURM_STEP_NUM_TASKS to run on one rank"
-            * is_first_slurm_task()
+            + (", or unset SLURM_STEP_NUM_TASKS to run on one rank" if is_first_slurm_task() else "")
         )
     return World(comm.rank, comm.size, comm.Dup(), pkl5.Intracomm(comm.Dup()))
 
 
 def is_first_slurm_task() -> bool:
-    """Whether this process is, or descends from, task 0 of an srun, with no mpiexec in between."""
+    """Return whether this process is, or descends from, task 0 of an srun, with no mpiexec in between."""
     return os.environ.get("SLURM_PROCID") == "0" and not any(name in os.environ for name in _SET_BY_MPIEXEC)
 
 
 def _launch_variables() -> dict[str, str]:
-    """The environment, less what only says how a shell was started.
+    """Return the environment, less what only says how a shell was started.
 
     A command typed into the shell of `srun -n4 --pty` inherits the step's size, but no other task runs it.
     """

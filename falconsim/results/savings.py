@@ -11,7 +11,7 @@ def savings(effort: Mapping[str, Any], packet_hops: int, ports: int) -> list[tup
     return [
         ("Sub-tasks", f"{subtasks:,}; the largest has {effort.get('largest_subtask', 0):,} operations"),
         ("Joins", f"{effort.get('joins', 0):,} on busy links, {effort.get('buffer_merges', 0):,} for a shared buffer"),
-        *_speculation(effort),
+        *_steering(effort),
         ("Reuse", f"{executed:,} sub-tasks executed, {max(0, subtasks - executed):,} reused"),
         ("Pruning", f"an executed sub-task kept {kept:,.0f} of {ports:,} ports, on average"),
         ("Fast-forward", f"{effort.get('periods_skipped', 0):,} skips over periods that repeat"),
@@ -22,7 +22,7 @@ def savings(effort: Mapping[str, Any], packet_hops: int, ports: int) -> list[tup
     ]
 
 
-def _speculation(effort: Mapping[str, Any]) -> list[tuple[str, str]]:
+def _steering(effort: Mapping[str, Any]) -> list[tuple[str, str]]:
     if "rollbacks" not in effort:  # A file of format 1 has the counts of the engine that wrote it.
         foreseen, dropped = effort.get("promises_kept", 0), effort.get("promises_broken", 0)
         return [

@@ -1,4 +1,4 @@
-"""Reviewing where the executions run, each time that they have run about one slice's events."""
+"""Reviewing where the executions run, each time that they have run an eighth of a slice's events."""
 
 from falconsim.kernels.jit import compiled
 from falconsim.kernels.jit.growing import truncate

@@ -40,11 +40,16 @@ def _messages_cost(tuning: Tuning, load: Load, first_rank: int, partitions: int)
     return float(tuning.exchange_events * (2 * load.slices * is_remote + load.windows * (partitions - 1)))
 
 
+@inlined
+def usual_share(tuning: Tuning, partitions: int) -> float:
+    """Return the share of a kernel's time that each partition takes, if only half of its links can cross."""
+    return (1 + tuning.crossing_share * (1 - 1 / partitions) / 2) / partitions
+
+
 @compiled
 def _cost(tuning: Tuning, load: Load, first_rank: int, partitions: int) -> float:
     """Return the events that an execution's recent load would have cost each of these ranks."""
-    crossing = tuning.crossing_share * (1 - 1 / partitions)
-    return load.events * (1 + crossing) / partitions + _messages_cost(tuning, load, first_rank, partitions)
+    return load.events * usual_share(tuning, partitions) + _messages_cost(tuning, load, first_rank, partitions)
 
 
 @compiled

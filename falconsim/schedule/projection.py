@@ -15,7 +15,15 @@ from falconsim.kernels.core.partitions import deal
 from falconsim.kernels.jit import compiled
 from falconsim.kernels.jit.memory import now_ns, viewer
 from falconsim.schedule.messages import RUN
-from falconsim.schedule.placement import assignment_of, free_ranks, is_time_to_move, is_to_move, occupy, place_new
+from falconsim.schedule.placement import (
+    assignment_of,
+    free_ranks,
+    is_time_to_move,
+    is_to_move,
+    occupy,
+    place_new,
+    usual_share,
+)
 from falconsim.schedule.state import Layout, Projection, Scheduler
 
 RANKS = (1, 2, 8, 32, 128, 1024)
@@ -70,7 +78,7 @@ def _measure_share(scheduler: Scheduler, layout: Layout, e: int) -> float:
     if partitions == 1:
         return 1.0
     if real.first_rank > 0 or real.partitions > 1 or worker.holdings[e].kernel == 0:
-        return (1 + crossing_share * (1 - 1 / partitions)) / partitions  # The kernel is not here to be dealt.
+        return usual_share(worker.runtime.tuning, partitions)  # The kernel is not here to be dealt.
     net = kernel_at(worker.holdings[e].kernel)
     deal(worker.runtime, net, partitions)
     share = _busiest_share(layout, net) * (1 + crossing_share * _crossing_share(net))

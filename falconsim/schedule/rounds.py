@@ -1,6 +1,7 @@
 """The main loop. The coordinator goes as far as it can, and then a round of slices tells it more.
 
-In a round, rank 0 sends each rank its orders, carries out its own, and reads all findings. No kernel runs between rounds.
+In a round, rank 0 sends each rank its orders, carries out its own, and reads all findings. No kernel runs between
+rounds.
 """
 
 from falconsim.decompose.coordinator import FAILED, GOING, MERGING, WAITING, step
@@ -72,7 +73,7 @@ def _run_due(scheduler: Scheduler, until_ps: int, may_park: bool) -> int:
     """
     coordinator, due, pace = scheduler.coordinator, scheduler.coordinator.due, scheduler.pace
     _close_ended(scheduler)
-    if pace.unreviewed_events >= coordinator.tuning.slice_events // 2:
+    if pace.unreviewed_events >= coordinator.tuning.slice_events // 8:
         review_placement(scheduler)
     for i in range(len(due)):
         prepare(scheduler, due[i])

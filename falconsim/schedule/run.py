@@ -1,4 +1,4 @@
-"""A run with short cuts. Compiled code steers it, and returns every few milliseconds so that Python can take its turn."""
+"""A run with short cuts. Compiled code steers it, and returns every few milliseconds to give Python a turn."""
 
 import time
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from falconsim.decompose.state import Coordinator
 from falconsim.decompose.stored import Store, export_result, import_result
 from falconsim.engine.collector import Collector
 from falconsim.engine.failure import Failure, diagnose
-from falconsim.engine.model import Model, Progress, Status
+from falconsim.engine.model import Model, Progress
 from falconsim.engine.timeline import Effort, Outcome, Timeline
 from falconsim.errors import InputError, Interrupted, SimulationError
 from falconsim.kernels.core.advance import REACHED
@@ -26,6 +26,7 @@ from falconsim.kernels.jit.intrinsics import address_of
 from falconsim.kernels.jit.memory import allocate_for_python, bytes_at
 from falconsim.kernels.layout import COUNTERS, NONE, Sample
 from falconsim.schedule.messages import OutcomeHead
+from falconsim.schedule.progress import ProgressReader
 from falconsim.schedule.projection import describe_projections
 from falconsim.schedule.rounds import CATCH_UP, CLOSE_ALL, GATHER, STEER, work
 from falconsim.schedule.saving import SavedKernels, restore_kernels, save_kernels
@@ -99,11 +100,7 @@ class _Run:
         self._progress = progress
         self._began_s = time.perf_counter()
         self._failures: dict[int, Failure | InputError] = {}
-        self._status = Status(0, len(state.coordinator.outcome_of), 0)
-        footprints = state.coordinator.footprints
-        repeats = np.bincount(model.tree.operation_shape, minlength=len(footprints)) * footprints["on_fabric"]
-        self._fabric_operations = max(1, int(repeats.sum()))
-        self._fabric_hops = max(1.0, footprints["hops"] @ repeats.astype(float))
+        self._reader = ProgressReader(model, scheduler)
 
     def to_end(self, keeper: Keeper | None) -> Timeline | int:
         """Return the run's timeline, or the time of a failure that the coordinator has already passed."""
@@ -128,7 +125,7 @@ class _Run:
         except Interrupted as interruption:
             if keeper:
                 keeper.save(self._saved_state)
-            return replace(self._timeline(self._status.now_ps), failure=str(interruption))
+            return replace(self._timeline(self._reader.status.now_ps), failure=str(interruption))
 
     def _work(self, goal: int) -> int:
         """Give compiled code a turn, and then take what it has left for Python."""
@@ -252,27 +249,9 @@ class _Run:
             details=details,
         )
 
-    def _share(self) -> float:
-        """Return how much of the run is done. Operations count as much as packet-hops, since many cost nothing."""
-        tally = self._coordinator.tally
-        open_hops = int(self._scheduler.loads.copy()["open_hops"].sum())
-        open_share = min(1, open_hops / max(1, tally.started_hops - tally.drained_hops))
-        operations = tally.drained + (tally.started - tally.drained) * open_share
-        hops = tally.drained_hops + open_hops
-        return min(1.0, float(operations / self._fabric_operations + hops / self._fabric_hops) / 2)
-
     def _report(self) -> None:
-        """Tell the caller how far the run has come. A rollback would make figures fall, so each keeps its highest."""
-        cursor, spent, before = self._coordinator.cursor, self._scheduler.spent, self._status
-        self._status = Status(
-            int(self._coordinator.walk.place.started),
-            before.operations,
-            max(before.now_ps, min(int(cursor.now_ps), int(cursor.known_ps))),
-            int(spent.hops),
-            max(before.share, self._share()),
-            bool(2 * spent.drawing_events > spent.events),
-        )
-        self._progress(self._status)
+        """Tell the caller how far the run has come."""
+        self._progress(self._reader.read())
 
 
 def _take_bytes(buffer: Buffer) -> Any:

@@ -1,4 +1,4 @@
-"""Python's side of the scheduler: it starts and ends the workers, and does the rare things that compiled code cannot."""
+"""Python's side of the scheduler: it starts and ends the workers, and releases their memory."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -46,11 +46,12 @@ class Store:
         self._room_bytes, self._save_s = self._evict(), time.monotonic() + SAVE_S
 
     def get(self, key: Key) -> Stored | None:
+        """Return the result that is kept under a key, if there is one."""
         stored: Stored | None = self._read(self._path(key, _RESULT))
         return stored
 
     def put(self, stored: Stored) -> None:
-        """Under the keys of its beginnings too, unless those have entries already."""
+        """Keep a result under its key, and under those of its beginnings unless they have entries already."""
         whole, *beginnings = (self._path(key, _RESULT) for key in stored.keys())  # noqa: SIM118
         content = self._pack(stored)
         for path in (whole, *(path for path in beginnings[-_MOST_KEYS:] if not path.exists())):
@@ -73,23 +74,28 @@ class Store:
         self._save_s = began_s + max(SAVE_S, 20 * (time.monotonic() - began_s))
 
     def forget_run(self) -> None:
+        """Delete the saved run, which has ended."""
         with contextlib.suppress(OSError):
             self._run_path.unlink()
 
     def _path(self, key: object, suffix: str) -> Path:
+        """Return the file for a key."""
         return self._folder / (hashlib.sha256(self._context + repr(key).encode()).hexdigest()[:32] + suffix)
 
     def _pack(self, value: object) -> bytes:
+        """Pickle and compress a value, without the model that every run has anyway."""
         names = {id(shared): name for name, shared in self._shared.items()}
 
         class Pickler(pickle.Pickler):
             def persistent_id(self, value: object) -> str | None:
+                """Name a part of the model, in place of pickling it."""
                 return names.get(id(value))
 
         Pickler(content := io.BytesIO(), 5).dump(value)
         return zlib.compress(content.getbuffer(), 1)
 
     def _read(self, path: Path) -> Any:
+        """Return what a file holds, or None if it is missing or damaged."""
         try:
             content = path.read_bytes()
             os.utime(path)
@@ -100,6 +106,7 @@ class Store:
         return _Unpickler(zlib.decompress(content[_HASH_BYTES:]), self._shared).load()
 
     def _write(self, path: Path, content: bytes) -> None:
+        """Write a file whole or not at all, and keep the folder within its limit."""
         if not self._writable:
             return
         draft = path.with_name(f"{path.stem}.{os.urandom(8).hex()}{path.suffix}")
@@ -138,9 +145,11 @@ class _Unpickler(pickle.Unpickler):
         self._shared = shared
 
     def persistent_load(self, name: str) -> Any:
+        """Return a part of the model by its name."""
         return self._shared[name]
 
     def find_class(self, module: str, name: str) -> Any:
+        """Return a class that a file names, if it is allowed."""
         if module.partition(".")[0] == "numpy" and name in _NUMPY_NAMES:
             return super().find_class(module, name)
         if module.startswith(_OWN_MODULES):
@@ -151,11 +160,12 @@ class _Unpickler(pickle.Unpickler):
 
 
 def _seal(path: Path, content: bytes) -> bytes:
+    """Return the hash with which a file begins."""
     return hashlib.sha256(path.name.encode() + content).digest()
 
 
 def _context(model: Model) -> bytes:
-    """What all sub-tasks of a run share, and their keys therefore leave out."""
+    """Return a hash of what all sub-tasks of a run share, and their keys therefore leave out."""
     sources = [source_hash(Path(__file__)), source_hash(Path(__file__).with_name("scheduler.py")), built_ins_hash()]
     return hashlib.sha256(
         repr((sources, model.catalog.network.rules.tolist(), model.catalog.plugins)).encode()
@@ -163,10 +173,11 @@ def _context(model: Model) -> bytes:
 
 
 def _fingerprint(state: State, options: object) -> str:
-    """Of the network and the tree, before anything has run."""
+    """Return a hash of the network and the tree, before anything has run."""
     digest = hashlib.sha256(repr(options).encode())
 
     def add(tables: Tables) -> None:
+        """Hash these tables."""
         for rows in tables.__getstate__().values():
             if isinstance(rows, Tables):
                 add(rows)

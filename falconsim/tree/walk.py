@@ -3,6 +3,7 @@
 from falconsim.kernels.agenda import Agenda, first_ps, pop, push
 from falconsim.kernels.hashing import mix, uniform
 from falconsim.kernels.jit import I8, I32, Record, Table, Tables, compiled, entry, inlined
+from falconsim.kernels.jit.intrinsics import widen
 from falconsim.kernels.layout import LAST_PS, NEVER, NONE
 
 
@@ -191,7 +192,7 @@ def _begin_jobs(walk: Walk) -> None:
     """Those that are released. One that only computes ends at once, and may release more."""
     while walk.place.released_jobs:
         walk.place.released_jobs -= 1
-        j = walk.released_jobs[walk.place.released_jobs] + 0
+        j = widen(walk.released_jobs[walk.place.released_jobs])
         start_ps = walk.job_ends[j].at_ps
         for index in range(walk.jobs[j].first_lane, walk.jobs[j].end_lane):
             lane = walk.lanes[index]

@@ -1,8 +1,8 @@
 """Advancing a kernel, window by window.
 
-Nothing that a lp does at time T reaches another before T + lookahead. So each lp can run a window of that length
-alone, in any order, with its own rows in the processor's cache. Only lps with events are visited, and each window
-begins at the next event, so idle lps and idle time cost nothing.
+Nothing that an LP does at time T reaches another before T + lookahead. So each LP can run a window of that length
+alone, in any order, with its own rows in the processor's cache. Only LPs with events are visited, and each window
+begins at the next event, so idle LPs and idle time cost nothing.
 """
 
 from falconsim.kernels.core.calendar import file_event, open_calendar
@@ -28,21 +28,25 @@ _MEAN_SHIFT = 4
 
 @inlined
 def _inside(net: Net, at_ps: int) -> int:
+    """Turn an outside time into the kernel's own, which stands still during a skip."""
     return at_ps if at_ps == NEVER else at_ps - net.clock.skipped_ps
 
 
 @inlined
 def _next_start_ps(net: Net) -> int:
+    """Return the inside time of the next operation's start, or NEVER."""
     return _inside(net, net.starts[net.clock.next_start].at_ps) if net.clock.next_start < net.used.starts else NEVER
 
 
 @inlined
 def _epoch_end_ps(net: Net) -> int:
+    """Return the inside time at which the present epoch ends."""
     return _inside(net, net.network.epochs[net.clock.epoch].end_ps)
 
 
 @inlined
 def _stop_ps(net: Net) -> int:
+    """Return the inside time beyond which no window may go."""
     return min(_inside(net, net.clock.until_ps), _epoch_end_ps(net))
 
 
@@ -55,7 +59,7 @@ def _next_change_ps(net: Net) -> int:
 
 @compiled
 def _open_operations(net: Net, last_ps: int) -> bool:
-    """Those that start by then. Returns False if there is no room."""
+    """Open the operations that start by this time. Return False if there is no room."""
     while _next_start_ps(net) <= last_ps:
         if not open_operation(net, net.starts[net.clock.next_start]):
             return False
@@ -65,6 +69,7 @@ def _open_operations(net: Net, last_ps: int) -> bool:
 
 @compiled
 def _follow_epochs(net: Net) -> None:
+    """Enter the epoch that the kernel has reached."""
     epoch = max(0, net.clock.epoch)
     while _inside(net, net.network.epochs[epoch].end_ps) <= net.clock.done_ps:
         epoch += 1
@@ -74,6 +79,7 @@ def _follow_epochs(net: Net) -> None:
 
 @inlined
 def _first_event_ps(net: Net) -> int:
+    """Return the time at which the next window can begin."""
     if net.clock.partitions > 1:
         return net.clock.agreed_ps
     return min(net.time_window.next_ps, heap_ps(net, net.later), next_look_ps(net))
@@ -81,20 +87,28 @@ def _first_event_ps(net: Net) -> int:
 
 @inlined
 def _open_window(net: Net, first_ps: int, last_ps: int) -> None:
+    """Begin a window, in which the LPs that have events will be visited."""
     window = net.time_window
     post_due(net, last_ps)
-    window.is_open, window.first_ps, window.last_ps = True, first_ps, last_ps
+    window.is_open = True
+    window.first_ps = first_ps
+    window.last_ps = last_ps
     window.near_ps = last_ps + NEAR_WINDOWS * net.network.limits.lookahead_ps
-    window.visits, window.visited, window.opened = window.listed, 0, net.clock.events
-    window.filling, window.listed, window.next_ps = window.filling ^ 1, 0, NEVER
+    window.visits = window.listed
+    window.visited = 0
+    window.opened = net.clock.events
+    window.filling = window.filling ^ 1
+    window.listed = 0
+    window.next_ps = NEVER
 
 
 @inlined
 def _visit_next_lp(net: Net) -> None:
-    """Move the lp's events of this window from its inbox to the calendar."""
+    """Move the LP's events of this window from its inbox to the calendar."""
     window, emptying = net.time_window, net.time_window.filling ^ 1
     lp = net.listed[2 * window.visited + emptying]
-    window.lp, window.began = lp, net.clock.events
+    window.lp = lp
+    window.began = net.clock.events
     window.visited += 1
     inbox = net.inboxes[2 * lp + emptying]
     fetches, filed = is_large(net), 0
@@ -108,7 +122,8 @@ def _visit_next_lp(net: Net) -> None:
                 file_event(net, p)
                 if fetches:
                     fetch_first_rows(net, p)
-                    net.due[filed], filed = p, filed + 1
+                    net.due[filed] = p
+                    filed = filed + 1
             else:
                 post(net, lp, p)
         drop_chunk(net, inbox)
@@ -118,6 +133,7 @@ def _visit_next_lp(net: Net) -> None:
 
 @inlined
 def _leave_lp(net: Net) -> None:
+    """Count the events that the running LP has had in this window."""
     window = net.time_window
     lp, events = net.lps[window.lp], net.clock.events - window.began
     lp.events += events
@@ -127,7 +143,7 @@ def _leave_lp(net: Net) -> None:
 
 @compiled
 def _run_lps(net: Net) -> bool:
-    """Returns whether the window is complete."""
+    """Run the window's LPs one after the other. Return whether the window is complete."""
     window = net.time_window
     while window.lp != NONE or window.visited < window.visits:
         if window.lp == NONE:
@@ -145,7 +161,7 @@ def _run_lps(net: Net) -> bool:
 
 @inlined
 def _has_spent_budget(net: Net) -> bool:
-    """A kernel never rests between starting an operation and running its first events."""
+    """Return whether the events allowed have run. A kernel never rests before a new operation's first events."""
     clock = net.clock
     events = clock.events if clock.partitions == 1 else clock.agreed_events
     return events >= clock.event_limit and clock.done_ps + clock.skipped_ps > clock.started_ps
@@ -189,7 +205,7 @@ def aim(net: Net, until_ps: int, events: int) -> None:
 
 @entry
 def advance(net: Net) -> int:
-    """Up to and including `clock.until_ps`. Operations that start at that very time are left for the next call."""
+    """Run every event up to `clock.until_ps`. Operations that start at that very time are left for the next call."""
     clock = net.clock
     while True:
         if not clock.full:

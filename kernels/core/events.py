@@ -1,4 +1,4 @@
-"""The event loop. It runs one lp through one window, or with `--monolithic` the whole network as one lp."""
+"""The event loop. It runs one LP through one window, or with `--monolithic` the whole network as one LP."""
 
 from falconsim.kernels.core.calendar import next_event, put_back
 from falconsim.kernels.core.fastforward import observe
@@ -42,8 +42,12 @@ from falconsim.kernels.switch.pfc import expire, obey, refresh
 
 @compiled
 def _fire_rare_timer(net: Net, p: int) -> int:
+    """Handle one of the less common timers. Return a port that may now have something to send, or NONE."""
     timer = net.packets[p]
-    kind, identity, index, f = timer.key >> KIND_SHIFT, timer.key & IDENTITY_MASK, timer.port ^ 1, timer.flow
+    kind = timer.key >> KIND_SHIFT
+    identity = timer.key & IDENTITY_MASK
+    index = timer.port ^ 1
+    f = timer.flow
     classes, priority = net.rules.classes, timer.priority
     free_packet(net, p)
     if kind == EXPIRY:
@@ -71,6 +75,7 @@ def _fire_rare_timer(net: Net, p: int) -> int:
 
 @compiled
 def _handle_rare(net: Net, p: int) -> int:
+    """Handle a pause frame, a lost packet or a rare timer, and return a port to serve or NONE."""
     kind = net.packets[p].key >> KIND_SHIFT
     if kind > VANISH:
         return _fire_rare_timer(net, p)
@@ -83,6 +88,7 @@ def _handle_rare(net: Net, p: int) -> int:
 
 @inlined
 def _arrive_at_host(net: Net, p: int) -> int:
+    """Hand a frame to the sender or the receiver that it is for, and return a port to serve or NONE."""
     if net.packets[p].key & BACK:
         return receive_ack(net, p)
     f = net.packets[p].flow
@@ -96,7 +102,7 @@ def _arrive_at_host(net: Net, p: int) -> int:
 
 @inlined
 def _handle(net: Net, p: int) -> int:
-    """Returns a port that may now have something to send, or NONE."""
+    """Handle an event. Return a port that may now have something to send, or NONE."""
     packet = net.packets[p]
     kind = packet.key >> KIND_SHIFT
     if kind == AT_SWITCH:
@@ -118,6 +124,7 @@ def _handle(net: Net, p: int) -> int:
 
 @inlined
 def _serve(net: Net, index: int) -> None:
+    """Let a port send its next frame, now if it is idle and otherwise once it is."""
     port = net.ports[index]
     if not is_idle(net, port):
         if has_backlog(port):
@@ -130,7 +137,7 @@ def _serve(net: Net, index: int) -> None:
 
 @inlined
 def run_events(net: Net) -> bool:
-    """Returns whether the calendar is empty. Otherwise its next event comes after `clock.pause_ps`."""
+    """Run the calendar's events. Return False if it pauses before one that comes after `clock.pause_ps`."""
     clock = net.clock
     while True:
         p = next_event(net)
@@ -139,7 +146,8 @@ def run_events(net: Net) -> bool:
         if net.packets[p].at_ps > clock.pause_ps:
             put_back(net, p)
             return False
-        clock.now_ps, clock.key = net.packets[p].at_ps, net.packets[p].key
+        clock.now_ps = net.packets[p].at_ps
+        clock.key = net.packets[p].key
         clock.events += 1
         index = _handle(net, p)
         if index != NONE:

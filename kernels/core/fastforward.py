@@ -4,8 +4,8 @@ Two detectors each hold an earlier state. One follows the packets of a chosen fl
 long messages. The other follows the ends of a chosen flow's messages, and finds those that span messages. Each takes
 a new state at growing intervals, so a period is found however late it sets in.
 
-The state is whole only between windows. So a detector looks exactly one lookahead after the arrival that it saw, and the
-next window ends there.
+The state is whole only between windows. So a detector looks exactly one lookahead after the arrival that it saw, and
+the next window ends there.
 """
 
 from falconsim.kernels.core.ledger import outside_ps
@@ -36,26 +36,33 @@ _repeat_counts = counter_repeater(Counts)
 
 @inlined
 def _position(net: Net, w: int, f: int) -> Position:
+    """Return where a flow was in the state that a detector holds."""
     return net.positions[f * DETECTORS + w]
 
 
 @inlined
 def _fingerprint(net: Net) -> int:
-    """A cheap necessary condition: the same packets on the wires, as far from their ends."""
+    """Return a cheap figure that equal states share: the packets on the wires, and their distances from the ends."""
     clock = net.clock
     return ((clock.flight_sum - clock.flight_count * (clock.now_ps & FLIGHT_MASK)) & FLIGHT_MASK) + clock.flight_count
 
 
 @inlined
 def _hash_cost(net: Net) -> int:
-    """In packet-hops, roughly. Deep queues can hold a hundred times the packets that are on the wires."""
+    """Return what hashing the state costs, roughly in packet-hops. Packets in deep queues count too."""
     return net.used.packets // 2 + net.used.ports * net.rules.classes + net.clock.open_flows
 
 
 @inlined
 def _forget(net: Net, detector: Detector, wait_hops: int) -> None:
-    detector.anchor, detector.seen_flow, detector.look_ps, detector.draws = NONE, NONE, NEVER, net.clock.draws
-    detector.since, detector.due, detector.vain_hashes = net.clock.hops, net.clock.hops + wait_hops, 0
+    """Empty a detector, and have it take a new state after so many packet-hops."""
+    detector.anchor = NONE
+    detector.seen_flow = NONE
+    detector.look_ps = NEVER
+    detector.draws = net.clock.draws
+    detector.since = net.clock.hops
+    detector.due = net.clock.hops + wait_hops
+    detector.vain_hashes = 0
 
 
 @compiled
@@ -68,21 +75,25 @@ def forget_states(net: Net) -> None:
 
 @compiled
 def _remember(net: Net, w: int, anchor: int, state: Wide) -> None:
+    """Let a detector hold the present state, with each flow's position and each port's counters."""
     detector, clock = net.detectors[w], net.clock
     detector.anchor, detector.fingerprint, detector.at_ps = anchor, _fingerprint(net), outside_ps(net)
     detector.low, detector.high = state
     detector.due = clock.hops + max(_hash_cost(net), clock.hops - detector.since)
     for f in range(net.used.flows):
         flow, tx, earlier = net.flows[f], net.tx[f], _position(net, w, f)
-        earlier.next, earlier.acked, earlier.emitted = tx.next, tx.acked, tx.emitted + flow.skipped
-        earlier.released, earlier.arrived = tx.released, flow.arrived
+        earlier.next = tx.next
+        earlier.acked = tx.acked
+        earlier.emitted = tx.emitted + flow.skipped
+        earlier.released = tx.released
+        earlier.arrived = flow.arrived
     for index in range(net.used.ports):
         net.earlier_counts[index * DETECTORS + w] = net.counts[index]
 
 
 @compiled
 def _periods_blocked(net: Net, w: int, f: int) -> int:
-    """For a flow that released nothing: how long its next message stays blocked."""
+    """Return for how many periods the next message stays blocked, of a flow that released none in the last."""
     flow, released, periods = net.flows[f], net.tx[f].released, 0
     stream = net.messages.streams[flow.stream]
     if released == stream.messages:
@@ -99,14 +110,15 @@ def _periods_blocked(net: Net, w: int, f: int) -> int:
 
 @compiled
 def _periods_released(net: Net, w: int, f: int) -> int:
-    """For a flow that released messages: how long it and its upstreams go on in step, clear of either end."""
+    """Return for how many periods a flow and its upstreams go on releasing in step, clear of either end."""
     flow, released, earlier = net.flows[f], net.tx[f].released, _position(net, w, f)
     stream, step = net.messages.streams[flow.stream], released - earlier.released
     last = stream.messages - 1
     for n in range(stream.first_need, stream.end_need):
         need = net.messages.needs[n]
         u = upstream_of(net, flow, need)
-        before, messages = _position(net, w, u).arrived, net.messages.streams[net.flows[u].stream].messages
+        before = _position(net, w, u).arrived
+        messages = net.messages.streams[net.flows[u].stream].messages
         if before == messages:
             continue  # It finished long ago, and is no longer a constraint.
         if net.flows[u].arrived - before != step or earlier.released < need.lag:
@@ -117,7 +129,7 @@ def _periods_released(net: Net, w: int, f: int) -> int:
 
 @compiled
 def _periods_sent(net: Net, f: int, earlier: Position) -> int:
-    """How long a flow's packets go on looking the same: inside one message, or a whole number of equal ones."""
+    """Return for how many periods a flow's packets look the same: inside one message, or over equal ones."""
     flow, tx = net.flows[f], net.tx[f]
     packets, messages = tx.next - earlier.next, flow.arrived - earlier.arrived
     run = run_of_packet(net, tx, earlier.acked)
@@ -136,6 +148,7 @@ def _periods_sent(net: Net, f: int, earlier: Position) -> int:
 
 @compiled
 def _periods_of_flow(net: Net, w: int, f: int) -> int:
+    """Return how many periods one flow allows to be skipped."""
     flow, tx, earlier = net.flows[f], net.tx[f], _position(net, w, f)
     packets, released = tx.next - earlier.next, tx.released - earlier.released
     if tx.emitted + flow.skipped - earlier.emitted != packets or net.rx[f].early or tx.lost or tx.delivered:
@@ -152,6 +165,7 @@ def _periods_of_flow(net: Net, w: int, f: int) -> int:
 
 @compiled
 def _skip_frames(net: Net, w: int, periods: int) -> None:
+    """Renumber the frames in flight as they would be so many periods later."""
     for p in range(net.used.packets):
         packet = net.packets[p]
         is_frame = packet.place != UNUSED and PORT_FREE < packet.key >> KIND_SHIFT <= VANISH
@@ -161,8 +175,10 @@ def _skip_frames(net: Net, w: int, periods: int) -> None:
 
 @compiled
 def _skip_flow(net: Net, f: int, earlier: Position, periods: int, period_ps: int) -> None:
+    """Move a flow on by so many periods, and fill in when the messages of those arrived."""
     flow, tx = net.flows[f], net.tx[f]
-    packets, messages = periods * (tx.next - earlier.next), flow.arrived - earlier.arrived
+    packets = periods * (tx.next - earlier.next)
+    messages = flow.arrived - earlier.arrived
     first = flow.first_message + flow.arrived
     for message in range(first, first + periods * messages):
         net.times_ps[message] = net.times_ps[message - messages] + period_ps
@@ -277,14 +293,16 @@ def look_for_periods(net: Net) -> None:
 
 @inlined
 def next_look_ps(net: Net) -> int:
+    """Return the time of the next look, at which a window must end."""
     return min(net.detectors[BY_PACKET].look_ps, net.detectors[BY_MESSAGE].look_ps)
 
 
 @inlined
 def observe(net: Net, f: int, ended_message: bool) -> None:
-    """A data packet of flow f has been received."""
+    """Tell a detector that a data packet of flow f has been received."""
     detector = net.detectors[BY_MESSAGE if ended_message else BY_PACKET]
     if f == (detector.anchor if detector.seen_flow == NONE else detector.seen_flow) or (
         detector.seen_flow == NONE and net.clock.hops >= detector.due
     ):
-        detector.seen_flow, detector.seen_ps = f, net.clock.now_ps
+        detector.seen_flow = f
+        detector.seen_ps = net.clock.now_ps

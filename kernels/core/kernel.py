@@ -32,7 +32,8 @@ class Kernel:
 
     def surrender(self) -> int:
         """Return the kernel's address, whose memory the caller then owns."""
-        address, self.address = self.address, 0
+        address = self.address
+        self.address = 0
         return address
 
     def _follow(self, address: int) -> None:

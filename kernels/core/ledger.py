@@ -14,6 +14,7 @@ UPDATES_PER_EVENT = RING_PACKETS + 1
 
 @inlined
 def outside_ps(net: Net) -> int:
+    """Return the present time as the rest of the run counts it."""
     return net.clock.now_ps + net.clock.skipped_ps
 
 
@@ -28,7 +29,7 @@ def stop_at(net: Net, at_ps: int) -> None:
 
 @compiled
 def report_error(net: Net, error: int, culprit: int) -> None:
-    """The earliest in simulated time wins, and among those the one whose event comes first."""
+    """Note an error and stop. The earliest in simulated time wins, and then the one whose event comes first."""
     clock = net.clock
     if (outside_ps(net), clock.key) < (clock.error_ps, clock.error_key):
         clock.error, clock.error_ps, clock.error_key, clock.culprit = error, outside_ps(net), clock.key, culprit
@@ -37,13 +38,18 @@ def report_error(net: Net, error: int, culprit: int) -> None:
 
 @compiled
 def _report(net: Net, o: int, member: int, at_ps: int) -> None:
+    """Report that a member has left, or that the operation has drained."""
     row = net.reports[net.used.reports]
-    row.at_ps, row.operation, row.member, row.subject = at_ps, net.operations[o].number, member, o
+    row.at_ps = at_ps
+    row.operation = net.operations[o].number
+    row.member = member
+    row.subject = o
     net.used.reports += 1
 
 
 @compiled
 def close_operation(net: Net, o: int) -> None:
+    """Record that an operation has drained."""
     operation, clock = net.operations[o], net.clock
     operation.drained = True
     clock.open_operations -= 1
@@ -54,12 +60,13 @@ def close_operation(net: Net, o: int) -> None:
 
 @inlined
 def hold(net: Net, o: int) -> None:
+    """Keep an operation from draining, for a frame, a sender or a pause."""
     net.operations[o].holds += 1
 
 
 @inlined
 def let_go(net: Net, o: int) -> None:
-    """An operation has drained when nothing holds it. The parts of a split kernel find that out together."""
+    """End one hold. An operation has drained when none is left, which partitions find out together."""
     operation = net.operations[o]
     operation.holds -= 1
     operation.busy_ps = max(operation.busy_ps, outside_ps(net))
@@ -69,6 +76,7 @@ def let_go(net: Net, o: int) -> None:
 
 @compiled
 def _finish_stream(net: Net, o: int, member: int, gpus: int, at_ps: int) -> None:
+    """Count a stream as done for one of its ends, which leaves if that was its last."""
     operation = net.operations[o]
     state = net.members[operation.first_member + member]
     state.open_streams -= 1
@@ -80,7 +88,7 @@ def _finish_stream(net: Net, o: int, member: int, gpus: int, at_ps: int) -> None
 
 @compiled
 def enter_arrival(net: Net, f: int, at_ps: int) -> None:
-    """A flow's next message arrived at this outside time."""
+    """Record that a flow's next message arrived at this outside time."""
     flow = net.flows[f]
     stream = net.messages.streams[flow.stream]
     net.times_ps[flow.first_message + flow.arrived] = at_ps - net.operations[flow.operation].start_ps
@@ -92,6 +100,7 @@ def enter_arrival(net: Net, f: int, at_ps: int) -> None:
 
 @compiled
 def enter_last_ack(net: Net, f: int, at_ps: int) -> None:
+    """Record when a flow's sender had its last acknowledgement."""
     operation = net.operations[net.flows[f].operation]
     net.times_ps[operation.first_time + operation.messages + f - operation.first_flow] = at_ps - operation.start_ps
     operation.unacknowledged -= 1
@@ -99,9 +108,12 @@ def enter_last_ack(net: Net, f: int, at_ps: int) -> None:
 
 @compiled
 def tell_other_partitions(net: Net, kind: int, f: int) -> None:
+    """List an update for the next exchange, if the kernel is split."""
     if net.clock.partitions > 1:
         update = net.updates[net.used.updates]
-        update.at_ps, update.kind, update.subject = outside_ps(net), kind, f
+        update.at_ps = outside_ps(net)
+        update.kind = kind
+        update.subject = f
         net.used.updates += 1
         if net.used.updates + UPDATES_PER_EVENT > net.room.updates:
             net.wanted.updates = net.used.updates + UPDATES_PER_EVENT

@@ -118,16 +118,20 @@ def epoch_at(network: Network, at_ps: int) -> int:
 
 @inlined
 def _follow_epoch(net: Net, index: int) -> None:
+    """Give a port the rate, loss and levels that it has in the present epoch."""
     port = net.ports[index]
     if port.change != NONE and net.clock.epoch != NONE:
         state = net.network.link_states[net.clock.epoch * net.network.limits.changing_ports + port.change]
-        port.rate_bps, port.loss_rate = state.rate_bps, state.loss_rate
-        port.kmin_bytes, port.kmax_bytes = state.kmin_bytes, state.kmax_bytes
+        port.rate_bps = state.rate_bps
+        port.loss_rate = state.loss_rate
+        port.kmin_bytes = state.kmin_bytes
+        port.kmax_bytes = state.kmax_bytes
         port.queue_limit_bytes = state.queue_limit_bytes
 
 
 @compiled
 def enter_epoch(net: Net, number: int) -> None:
+    """Make an epoch the present one."""
     clock, epoch = net.clock, net.network.epochs[number]
     clock.epoch, clock.watching, clock.outage_may_end = number, epoch.watching, epoch.outage_may_end
     for index in range(net.used.ports):
@@ -136,6 +140,7 @@ def enter_epoch(net: Net, number: int) -> None:
 
 @compiled
 def _copy_port(net: Net, number: int) -> None:
+    """Append a port of the network to the kernel, idle, with the switches and the LP at its ends."""
     index, classes = net.used.ports, net.rules.classes
     net.used.ports += 1
     net.ports[index] = net.network.ports[number]
@@ -155,18 +160,20 @@ def _copy_port(net: Net, number: int) -> None:
 
 @inlined
 def port_row(net: Net, number: int) -> int:
-    """NONE if the kernel lacks the link."""
+    """Return the kernel's row for a port of the network, or NONE."""
     index = 2 * net.index.links[number >> 1] + (number & 1)
     return index if index < net.used.ports and net.ports[index].number == number else NONE
 
 
 @compiled
 def add_link(net: Net, number: int) -> bool:
-    """That of this port, unless the kernel has it. Returns False if there is no room."""
+    """Add a port's link, unless the kernel has it. Return False if there is no room."""
     used, wanted, room = net.used, net.wanted, net.room
     if number == NONE or port_row(net, number) != NONE:
         return True
-    wanted.ports, wanted.switches, wanted.lps = used.ports + 2, used.switches + 2, used.lps + 2
+    wanted.ports = used.ports + 2
+    wanted.switches = used.switches + 2
+    wanted.lps = used.lps + 2
     if wanted.ports > room.ports or wanted.switches > room.switches or wanted.lps > room.lps:
         return False
     net.index.links[number >> 1] = used.ports >> 1

@@ -11,6 +11,7 @@ from falconsim.kernels.core.packets import heap_ps
 from falconsim.kernels.core.rows import AT_HOST, AT_SWITCH, BACK, KIND_SHIFT, Member, Operation
 from falconsim.kernels.core.wire import serialise_ps
 from falconsim.kernels.jit import compiled, inlined
+from falconsim.kernels.jit.intrinsics import widen
 from falconsim.kernels.layout import INNER_DELAY_PS, LAST_PS, LONG_AGO, NEVER, NONE
 from falconsim.units import SECOND
 
@@ -45,7 +46,9 @@ def _note_flow_work(net: Net, operation: Operation, f: int) -> int:
     if stream.held or stream.framing_bytes < 0:
         return 0  # A merge table decides what it sends, or its packets are bare headers.
     full_packets = tx.packets - (stream.messages - flow.arrived)
-    sender, receiver, work_ps = _member(net, operation, stream.src), _member(net, operation, stream.dst), 0
+    sender = _member(net, operation, stream.src)
+    receiver = _member(net, operation, stream.dst)
+    work_ps = 0
     if is_here(net, tx.port):
         work_ps = _wire_ps(net, tx.port, full_packets - tx.high)
         net.ports[tx.port].work_ps += work_ps
@@ -107,11 +110,11 @@ def _note_frames(net: Net, from_ps: int) -> None:
     post_due(net, from_ps + net.network.limits.lookahead_ps)
     for i in range(window.listed):
         inbox = net.inboxes[2 * net.listed[2 * i + window.filling] + window.filling]
-        chunk = int(inbox.first)
+        chunk = widen(inbox.first)
         while not chunk < inbox.end <= chunk + CHUNK:
             for place in range(chunk + 1, chunk + CHUNK):
                 _note_frame(net, net.chunks[place])
-            chunk = int(net.chunks[chunk])
+            chunk = widen(net.chunks[chunk])
         for place in range(chunk + 1, inbox.end):
             _note_frame(net, net.chunks[place])
 

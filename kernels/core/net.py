@@ -56,7 +56,7 @@ DETECTORS = 2
 
 
 class Limits(Record):
-    lookahead_ps: int  # nothing that one lp does reaches another sooner
+    lookahead_ps: int  # nothing that one LP does reaches another sooner
     stop_ps: int
     changing_ports: int
 
@@ -85,7 +85,7 @@ class Reader(Record):
 
 
 class Index(Tables):
-    """The row that the kernel which last asked has for each link, switch, lp and connection of the network."""
+    """The row that the kernel which last asked has for each link, switch, LP and connection of the network."""
 
     reader: Reader
     links: Table[I32]

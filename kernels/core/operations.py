@@ -34,19 +34,24 @@ _reset_tx, _reset_rx = resetter(Tx), resetter(Rx)
 
 @inlined
 def _connection(net: Net, shape: Shape, i: int) -> Connection:
+    """Return the connection of one of a shape's streams."""
     return net.network.connections[net.network.shape_connections[shape.first_connection + i]]
 
 
 @inlined
 def _slots(net: Net, stream: Stream) -> int:
+    """Return how many packets selective recovery remembers of a stream."""
     return min(stream.packets, RING_PACKETS) * net.rules.selective
 
 
 @compiled
 def _has_room(net: Net, shape: Shape) -> bool:
-    """Otherwise `net.wanted` says what must grow."""
+    """Return whether an operation of this shape fits. If not, `net.wanted` says what must grow."""
     used, wanted, room = net.used, net.wanted, net.room
-    wanted.hops, wanted.slots, wanted.entries, wanted.tickets = used.hops, used.slots, used.entries, used.tickets
+    wanted.hops = used.hops
+    wanted.slots = used.slots
+    wanted.entries = used.entries
+    wanted.tickets = used.tickets
     wanted.carried = used.carried
     for i in range(shape.streams):
         stream = net.messages.streams[shape.first_stream + i]
@@ -55,8 +60,10 @@ def _has_room(net: Net, shape: Shape) -> bool:
         wanted.slots += _slots(net, stream)
         wanted.entries += stream.entries
         wanted.tickets += stream.tickets
-    wanted.operations, wanted.members = used.operations + 1, used.members + shape.members
-    wanted.flows, wanted.times = used.flows + shape.streams, used.times + shape.messages + shape.streams
+    wanted.operations = used.operations + 1
+    wanted.members = used.members + shape.members
+    wanted.flows = used.flows + shape.streams
+    wanted.times = used.times + shape.messages + shape.streams
     wanted.packets = used.packets + spare_packets(net) + 2 * shape.streams
     return (
         (wanted.hops <= room.hops and wanted.slots <= room.slots and wanted.carried <= room.carried)
@@ -68,6 +75,7 @@ def _has_room(net: Net, shape: Shape) -> bool:
 
 @compiled
 def _add_links(net: Net, shape: Shape) -> bool:
+    """Add the links of a shape's routes. Return False if there is no room."""
     for i in range(shape.streams):
         connection = _connection(net, shape, i)
         for h in range(connection.first_hop, connection.first_hop + connection.hops):
@@ -78,6 +86,7 @@ def _add_links(net: Net, shape: Shape) -> bool:
 
 @compiled
 def _add_route(net: Net, connection: Connection) -> None:
+    """Append a connection's hops, with the kernel's own numbers for their ports."""
     for h in range(connection.first_hop, connection.first_hop + connection.hops):
         net.hops[net.used.hops] = net.network.hops[h]
         hop = net.hops[net.used.hops]
@@ -88,13 +97,15 @@ def _add_route(net: Net, connection: Connection) -> None:
 
 @compiled
 def _choose_transport(net: Net, f: int, connection: Connection) -> None:
-    """Congestion control, path selection and credit act only on the fabric."""
+    """Set how a flow is sent. Congestion control, path selection and credit act only on the fabric."""
     tx, rx, rules, on_fabric = net.tx[f], net.rx[f], net.rules, connection.on_fabric
-    tx.controlled, tx.sprays = on_fabric and rules.controlled, on_fabric and rules.entropies > 0
+    tx.controlled = on_fabric and rules.controlled
+    tx.sprays = on_fabric and rules.entropies > 0
     tx.credited = rx.credited = on_fabric and rules.credits
     tx.sampled = rx.sampled = connection.sampled
     rx.counts_acks = on_fabric and rules.counts_acks
-    tx.header_bytes, tx.ack_every = rules.header_bytes, NEVER if rx.counts_acks else rules.ack_every
+    tx.header_bytes = rules.header_bytes
+    tx.ack_every = NEVER if rx.counts_acks else rules.ack_every
     tx.train = connection.train_packets
     if rules.credits:
         open_account(net, f)
@@ -102,15 +113,20 @@ def _choose_transport(net: Net, f: int, connection: Connection) -> None:
 
 @compiled
 def _open_ends(net: Net, f: int, priority: int) -> None:
+    """Set up a flow's sender and receiver."""
     flow, tx, rx, rules = net.flows[f], net.tx[f], net.rx[f], net.rules
-    stream, connection = net.messages.streams[flow.stream], net.network.connections[flow.connection]
+    stream = net.messages.streams[flow.stream]
+    connection = net.network.connections[flow.connection]
     _reset_tx(tx)
     _reset_rx(rx)
     tx.operation = rx.operation = flow.operation
     tx.run = rx.run = stream.first_run
     tx.first_hop, rx.ack_hop = flow.first_hop, flow.first_hop + connection.ack_hop
     tx.port, rx.port = net.hops[tx.first_hop].port, net.hops[rx.ack_hop].port
-    tx.identity, tx.packets, tx.priority, tx.timeout_ps = flow.identity, stream.packets, priority, connection.timeout_ps
+    tx.identity = flow.identity
+    tx.packets = stream.packets
+    tx.priority = priority
+    tx.timeout_ps = connection.timeout_ps
     _choose_transport(net, f, connection)
     rx.first_slot, rx.slots = net.used.slots, _slots(net, stream)
     net.used.slots += rx.slots
@@ -144,12 +160,16 @@ def _survey_route(net: Net, f: int) -> None:
 
 @compiled
 def _open_flow(net: Net, o: int, start: Start, i: int) -> None:
+    """Set up one of an operation's flows, and the event with which it starts."""
     operation, shape = net.operations[o], net.network.shapes[start.shape]
     f, connection = operation.first_flow + i, _connection(net, shape, i)
     flow, stream = net.flows[f], net.messages.streams[shape.first_stream + i]
-    flow.operation, flow.stream, flow.identity = o, shape.first_stream + i, (start.serial + i) << SERIAL_SHIFT
+    flow.operation = o
+    flow.stream = shape.first_stream + i
+    flow.identity = (start.serial + i) << SERIAL_SHIFT
     flow.connection = net.network.shape_connections[shape.first_connection + i]
-    flow.first_message, flow.first_hop = operation.first_time + stream.first_message, net.used.hops
+    flow.first_message = operation.first_time + stream.first_message
+    flow.first_hop = net.used.hops
     flow.draw_seed = mix(connection.identity, (start.operation + 1) * net.rules.draws_per_operation)
     _add_route(net, connection)
     _open_ends(net, f, shape.priority)
@@ -164,18 +184,26 @@ def _open_flow(net: Net, o: int, start: Start, i: int) -> None:
 
 @compiled
 def open_operation(net: Net, start: Start) -> bool:
-    """Returns False if there is no room. Rows beyond those in use are still zero."""
+    """Append an operation's rows, which are still zero. Return False if there is no room."""
     shape, used, clock = net.network.shapes[start.shape], net.used, net.clock
     claim_index(net)
     if not (_has_room(net, shape) and _add_links(net, shape)):
         return False
     o = used.operations
     operation = net.operations[o]
-    operation.number, operation.start_ps, operation.reaction_ps = start.operation, start.at_ps, start.reaction_ps
-    operation.first_flow, operation.first_member, operation.first_time = used.flows, used.members, used.times
-    operation.flows, operation.unacknowledged, operation.messages = shape.streams, shape.streams, shape.messages
+    operation.number = start.operation
+    operation.start_ps = start.at_ps
+    operation.reaction_ps = start.reaction_ps
+    operation.first_flow = used.flows
+    operation.first_member = used.members
+    operation.first_time = used.times
+    operation.flows = shape.streams
+    operation.unacknowledged = shape.streams
+    operation.messages = shape.messages
     operation.members = shape.members
-    used.operations, used.members, used.flows = o + 1, used.members + shape.members, used.flows + shape.streams
+    used.operations = o + 1
+    used.members = used.members + shape.members
+    used.flows = used.flows + shape.streams
     used.times += shape.messages + shape.streams
     for row in range(operation.first_time, used.times):
         net.times_ps[row] = NONE
@@ -186,13 +214,15 @@ def open_operation(net: Net, start: Start) -> bool:
     clock.open_operations += 1
     clock.open_flows += shape.streams
     clock.watched_operations += operation.watched
-    clock.started_ps, clock.agreed_ps = start.at_ps, min(clock.agreed_ps, start.at_ps - clock.skipped_ps)
+    clock.started_ps = start.at_ps
+    clock.agreed_ps = min(clock.agreed_ps, start.at_ps - clock.skipped_ps)
     forget_states(net)
     return True
 
 
 @compiled
 def start_flow(net: Net, f: int) -> None:
+    """Give a flow its congestion state, and let it send or wait for its first message."""
     if not resume_state(net, f):
         start_control(net, f)
     start_merging(net, f)

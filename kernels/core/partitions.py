@@ -59,7 +59,7 @@ def deal(runtime: Runtime, net: Net, partitions: int) -> None:
     claim_index(net)
     apart = _deal_groups(runtime, net, partitions, False)
     together = _deal_groups(runtime, net, partitions, True)
-    if together > apart * (1 + runtime.tuning.crossing_share / 2):
+    if together > apart * (1 + runtime.tuning.crossing_share / 4):
         _deal_groups(runtime, net, partitions, False)
 
 

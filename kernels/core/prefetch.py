@@ -7,7 +7,7 @@ from falconsim.kernels.core.inbox import CHUNK
 from falconsim.kernels.core.net import Net
 from falconsim.kernels.core.rows import AT_HOST, AT_SWITCH, BACK, KIND_SHIFT, PACE, PORT_FREE
 from falconsim.kernels.jit import compiled, inlined
-from falconsim.kernels.jit.intrinsics import prefetch
+from falconsim.kernels.jit.intrinsics import prefetch, widen
 from falconsim.kernels.layout import NONE
 
 _CACHED_PORTS = 300
@@ -16,19 +16,21 @@ _LINE_BYTES = 64
 
 @inlined
 def is_large(net: Net) -> bool:
+    """Return whether the kernel is too large for the processor's cache."""
     return net.used.ports > _CACHED_PORTS
 
 
 @inlined
 def _inbox_row(net: Net, later: int) -> int:
-    """Of the lp that is so many after the running one, or else of the last."""
+    """Return the inbox of the LP that is so many after the running one, or else that of the last."""
     window, emptying = net.time_window, net.time_window.filling ^ 1
     return 2 * net.listed[2 * min(window.visited - 1 + later, window.visits - 1) + emptying] + emptying
 
 
 @inlined
 def _fetch_packets(net: Net, row: int) -> None:
-    chunk, end = net.inboxes[row].first + 0, net.inboxes[row].end + 0
+    """Fetch the packets of an inbox."""
+    chunk, end = widen(net.inboxes[row].first), widen(net.inboxes[row].end)
     while end:
         is_last = chunk < end <= chunk + CHUNK
         following = net.chunks[chunk]
@@ -41,7 +43,7 @@ def _fetch_packets(net: Net, row: int) -> None:
 
 @compiled
 def fetch_next_lps(net: Net) -> None:
-    """Each step needs what the step before has brought, so each looks one lp less far ahead."""
+    """Fetch for the next three LPs. Each step needs what the one before has brought, so it looks less far."""
     prefetch(net.inboxes, _inbox_row(net, 3), 0)
     row = _inbox_row(net, 2)
     prefetch(net.lps, row >> 1, 0)
@@ -52,6 +54,7 @@ def fetch_next_lps(net: Net) -> None:
 
 @inlined
 def _fetch_port(net: Net, index: int) -> None:
+    """Fetch a port with its first queue and its counters."""
     prefetch(net.ports, index, 0)
     prefetch(net.ports, index, _LINE_BYTES)
     prefetch(net.queues, index * net.rules.classes, 0)
@@ -60,7 +63,7 @@ def _fetch_port(net: Net, index: int) -> None:
 
 @inlined
 def fetch_first_rows(net: Net, p: int) -> None:
-    """Those that the event itself names."""
+    """Fetch the rows that an event itself names."""
     packet = net.packets[p]
     kind = packet.key >> KIND_SHIFT
     if kind == AT_SWITCH:
@@ -80,7 +83,7 @@ def fetch_first_rows(net: Net, p: int) -> None:
 
 @compiled
 def fetch_second_rows(net: Net, events: int) -> None:
-    """Those that the first rows name, for the events listed in `net.due`."""
+    """Fetch the rows that those name, for the events listed in `net.due`."""
     for i in range(events):
         packet = net.packets[net.due[i]]
         kind = packet.key >> KIND_SHIFT

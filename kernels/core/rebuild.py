@@ -1,8 +1,7 @@
-"""Putting every pending event where it belongs, after the lps or the rows of a kernel have changed."""
+"""Putting every pending event where it belongs, after the LPs or the rows of a kernel have changed."""
 
 from falconsim.kernels.core.fastforward import forget_states
 from falconsim.kernels.core.inbox import NEAR_WINDOWS, lp_of, place
-from falconsim.kernels.core.ledger import close_operation
 from falconsim.kernels.core.net import Net
 from falconsim.kernels.core.packets import free_packet
 from falconsim.kernels.core.rows import KIND_SHIFT, PORT_FREE, SCHEDULED, UNUSED, VANISH
@@ -13,6 +12,7 @@ from falconsim.kernels.layout import NEVER, NONE
 
 @compiled
 def _clear(net: Net) -> None:
+    """Empty the calendar, the inboxes and the heaps."""
     window, calendar = net.time_window, net.calendar
     if window.is_open:
         for bucket in range(len(net.buckets)):
@@ -23,12 +23,16 @@ def _clear(net: Net) -> None:
         net.inboxes[i].end = 0
     net.later[0] = net.soon[0] = calendar.filed = calendar.due = 0
     window.listed = window.unused_chunk = window.high_chunk = window.visits = window.visited = 0
-    window.is_open, window.lp, window.next_ps, calendar.loaded = False, NONE, NEVER, NONE
+    window.is_open = False
+    window.lp = NONE
+    window.next_ps = NEVER
+    calendar.loaded = NONE
     window.near_ps = net.clock.done_ps + NEAR_WINDOWS * net.network.limits.lookahead_ps
 
 
 @compiled
 def _count_operations(net: Net) -> None:
+    """Count the open operations and their flows anew."""
     clock = net.clock
     clock.open_operations = clock.open_flows = clock.watched_operations = 0
     for o in range(net.used.operations):
@@ -37,8 +41,6 @@ def _count_operations(net: Net) -> None:
             clock.open_operations += 1
             clock.open_flows += operation.flows
             clock.watched_operations += operation.watched
-            if operation.holds == 0 and clock.partitions == 1:  # Its parts had not yet found that out.
-                close_operation(net, o)
 
 
 @compiled
@@ -47,7 +49,10 @@ def rebuild_queue(net: Net) -> None:
     clock = net.clock
     _clear(net)
     clock.needs_rebuild = False
-    clock.unused_packet, clock.flight_sum, clock.flight_count, clock.agreed_ps = NONE, 0, 0, clock.done_ps
+    clock.unused_packet = NONE
+    clock.flight_sum = 0
+    clock.flight_count = 0
+    clock.agreed_ps = clock.done_ps
     for p in range(net.used.packets - 1, -1, -1):
         packet = net.packets[p]
         if packet.place == UNUSED or net.lps[net.ports[packet.port].to_lp].partition != clock.partition:

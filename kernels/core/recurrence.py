@@ -35,16 +35,19 @@ _hash_tx, _hash_rx, _hash_scoreboard = map(state_hasher, (Tx, Rx, Scoreboard))
 
 @inlined
 def is_done(tx: Tx) -> bool:
+    """Return whether all of a flow is acknowledged."""
     return tx.acked == tx.packets
 
 
 @compiled
 def _identity(net: Net, wide: Wide, f: int, key: int) -> Wide:
+    """Fold in which of its flow's packets a key names, counted back from the latest."""
     return fold(fold(wide, key & (CONTROL | BACK)), (net.tx[f].emitted - (key & NUMBER_MASK)) & NUMBER_MASK)
 
 
 @compiled
 def _frame(net: Net, wide: Wide, p: int) -> Wide:
+    """Fold in a frame."""
     packet = net.packets[p]
     position = 0 if packet.key & CONTROL else net.tx[packet.flow].next
     return _hash_packet(_identity(net, wide, packet.flow, packet.key), packet, net.clock.now_ps, position)
@@ -52,7 +55,7 @@ def _frame(net: Net, wide: Wide, p: int) -> Wide:
 
 @compiled
 def _event(net: Net, p: int) -> Wide:
-    """Other timers, unless stale, are known from the time that their port or flow expects them."""
+    """Hash a pending event. Most timers are left out, since their port or flow knows when it expects them."""
     packet = net.packets[p]
     kind = packet.key >> KIND_SHIFT
     if packet.place != SCHEDULED or (kind > VANISH and kind != RELEASE):
@@ -64,6 +67,7 @@ def _event(net: Net, p: int) -> Wide:
 
 @compiled
 def _chain(net: Net, wide: Wide, p: int) -> Wide:
+    """Fold in the frames of a queue."""
     while p != NONE:
         wide = _frame(net, wide, p)
         p = net.packets[p].next
@@ -72,7 +76,7 @@ def _chain(net: Net, wide: Wide, p: int) -> Wide:
 
 @compiled
 def _port(net: Net, index: int) -> Wide:
-    """The packet that names a busy port's next event is on its wire, and so among the events."""
+    """Hash a port with its queues. The packet that names its next event is on its wire, and so among the events."""
     port, now_ps = net.ports[index], net.clock.now_ps
     wide = _chain(net, _hash_port((_PORT, index), port, now_ps, 0), port.control_head)
     for q in range(index * net.rules.classes, (index + 1) * net.rules.classes):
@@ -85,6 +89,7 @@ def _port(net: Net, index: int) -> Wide:
 
 @compiled
 def _congestion_state(net: Net, wide: Wide, f: int) -> Wide:
+    """Fold in a flow's rate, window and timer, and its plug-ins' state."""
     tx, sender, words = net.tx[f], net.senders[f], net.rules.state_words
     now_ps = net.clock.now_ps - tx.origin_ps
     wide = fold3(wide, sender.rate_bps, sender.window_bytes, relative(sender.timer_ps, now_ps))
@@ -98,6 +103,7 @@ def _congestion_state(net: Net, wide: Wide, f: int) -> Wide:
 
 @compiled
 def _scoreboard(net: Net, wide: Wide, f: int) -> Wide:
+    """Fold in what selective recovery remembers of a flow."""
     tx, now_ps = net.tx[f], net.clock.now_ps
     for psn in range(tx.acked, tx.next if net.rules.lossy else tx.acked):
         wide = fold(wide, relative(slot_of(net, f, psn).sent_ps, now_ps))
@@ -106,10 +112,11 @@ def _scoreboard(net: Net, wide: Wide, f: int) -> Wide:
 
 @compiled
 def _recent_arrivals(net: Net, wide: Wide, f: int) -> Wide:
-    """Those whose delay has yet to run out for a message that needs them."""
+    """Fold in the arrivals whose delay has yet to run out for a message that needs them."""
     flow = net.flows[f]
     age_ps = outside_ps(net) - net.operations[flow.operation].start_ps
-    horizon_ps, message = age_ps - net.messages.streams[flow.stream].echo_ps, flow.first_message + flow.arrived - 1
+    horizon_ps = age_ps - net.messages.streams[flow.stream].echo_ps
+    message = flow.first_message + flow.arrived - 1
     while message >= flow.first_message and net.times_ps[message] >= horizon_ps:
         wide = fold(wide, net.times_ps[message] - horizon_ps)
         message -= 1
@@ -118,7 +125,7 @@ def _recent_arrivals(net: Net, wide: Wide, f: int) -> Wide:
 
 @compiled
 def _gates(net: Net, wide: Wide, f: int) -> Wide:
-    """A flow and those that gate it recur only if they have moved on together."""
+    """Fold in how far ahead the flows are that gate this one. They recur only if they have moved on together."""
     flow = net.flows[f]
     stream = net.messages.streams[flow.stream]
     for g in range(stream.first_gate, stream.end_gate):
@@ -129,6 +136,7 @@ def _gates(net: Net, wide: Wide, f: int) -> Wide:
 
 @compiled
 def _flow(net: Net, f: int) -> Wide:
+    """Hash both ends of a flow."""
     tx, now_ps = net.tx[f], net.clock.now_ps
     wide = _hash_rx(_hash_tx((_FLOW, f), tx, now_ps, tx.next), net.rx[f], now_ps, tx.next)
     wide = _recent_arrivals(net, _gates(net, wide, f), f)
@@ -139,11 +147,13 @@ def _flow(net: Net, f: int) -> Wide:
 
 @inlined
 def _add(total: Wide, part: Wide) -> Wide:
+    """Add two hashes."""
     return (total[0] + part[0]) & HASH_MASK, (total[1] + part[1]) & HASH_MASK
 
 
 @compiled
 def state_hash(net: Net) -> Wide:
+    """Return the hash of the kernel's whole state."""
     total = 0, 0
     for p in range(net.used.packets):
         total = _add(total, _event(net, p))

@@ -45,7 +45,7 @@ TimeRow = Annotated[int, "i8", RowOf("times")]
 class Packet(Record):
     """A packet is its own event, and a timer is a packet that goes nowhere. Both are at the far end of `port`.
 
-    That holds in a queue too, since it decides which part of a split kernel keeps the packet.
+    That holds in a queue too, since it decides which partition of a split kernel keeps the packet.
     """
 
     at_ps: Deadline
@@ -130,17 +130,17 @@ class Queue(Record):
 
 
 class LogicalProcess(Record):
-    """Nodes that run together, since they affect each other within one window."""
+    """An LP: nodes that run together, since they affect each other within one window."""
 
     events: Counter  # halved at each checkpoint, so that recent ones weigh most
     last_events: int  # in the last window in which it had any
     number: I32  # in the whole network
-    leaf: I32  # the number of the lp that it would rather share a part with
+    leaf: I32  # the number of the LP that it would rather share a partition with
     partition: I32
 
 
 class Inbox(Record):
-    """A lp's events of the next few windows, in no order."""
+    """An LP's events of the next few windows, in no order."""
 
     first: I32
     end: I32
@@ -150,7 +150,7 @@ class Operation(Record):
     start_ps: int  # in outside time, as is `busy_ps`
     reaction_ps: int
     holds: Counter  # its unfinished senders, its frames and the pauses that they caused
-    all_holds: int  # the sum over all parts, while they add it up
+    all_holds: int  # the sum over all partitions, while they add it up
     busy_ps: Peak  # when it last let go of something
     first_time: TimeRow
     first_member: Annotated[int, "i4", RowOf("members")]
@@ -193,7 +193,7 @@ class Flow(Record):
 
 
 class Update(Record):
-    """Tells all parts of a flow's arrived message or last acknowledgement, or of what holds an operation here."""
+    """Tells all partitions of a flow's arrived message or last acknowledgement, or of what holds an operation here."""
 
     at_ps: int
     holds: int
@@ -240,7 +240,7 @@ class Clock(Record):
     parked_ps: int  # in outside time, where that skip would end
     partition: int
     partitions: int = 1
-    agreed_ps: int  # where all parts begin their next window
+    agreed_ps: int  # where all partitions begin their next window
     agreed_events: int  # summed over them
     watching: bool
     outage_may_end: bool
@@ -253,20 +253,20 @@ class Clock(Record):
 
 
 class TimeWindow(Record):
-    """The stretch of time that the lps are running, and where events beyond it wait."""
+    """The stretch of time that the LPs are running, and where events beyond it wait."""
 
     last_ps: int
     lp: int = NONE  # the one that runs, if any
     lp_mask: int  # 0 makes all LPs one, and -1 keeps them apart
     near_ps: int  # later events wait in the heap
     next_ps: int = NEVER  # of the earliest event in any inbox
-    filling: int  # which of its two inboxes a lp's new events join
-    listed: int  # lps with something in that inbox
+    filling: int  # which of its two inboxes an LP's new events join
+    listed: int  # LPs with something in that inbox
     unused_chunk: int
     high_chunk: int
     first_ps: int
     is_open: bool
-    visits: int  # lps that run in this window
+    visits: int  # LPs that run in this window
     visited: int
     began: int  # the count of events when the present LP began
     opened: int  # and when the window did
@@ -275,7 +275,7 @@ class TimeWindow(Record):
 
 
 class Calendar(Record):
-    """The events of the running lp within the window."""
+    """The events of the running LP within the window."""
 
     shift: int
     filed: int  # buckets that hold something

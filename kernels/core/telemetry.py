@@ -11,11 +11,15 @@ SAMPLES_PER_EVENT = 8
 
 @compiled
 def sample(net: Net, kind: int, subject: int, priority: int, value: int) -> None:
-    """The subject is the number of a port or connection in the whole network."""
+    """Record a sample. The subject is the number of a port or connection in the whole network."""
     if net.clock.watching:
         row = net.samples[net.used.samples]
-        row.at_ps, row.key = outside_ps(net), net.clock.key
-        row.kind, row.subject, row.priority, row.value = kind, subject, priority, value
+        row.at_ps = outside_ps(net)
+        row.key = net.clock.key
+        row.kind = kind
+        row.subject = subject
+        row.priority = priority
+        row.value = value
         net.used.samples += 1
         if net.used.samples + SAMPLES_PER_EVENT > net.room.samples:
             net.wanted.samples = net.used.samples + SAMPLES_PER_EVENT
@@ -38,19 +42,21 @@ def tally(net: Net, kind: int, subject: int, value: int, last_row: int) -> int:
             return last_row
     sample(net, kind, subject, 0, value)
     row = net.samples[net.used.samples - 1]
-    row.at_ps, row.key = at_ps, -kind
+    row.at_ps = at_ps
+    row.key = -kind
     return net.used.samples - 1
 
 
 @compiled
 def tally_sent(net: Net, index: int, size_bytes: int) -> None:
+    """Add to the bytes that a watched port has sent in this interval."""
     port = net.ports[index]
     port.tally = tally(net, SENT_SAMPLE, port.number, size_bytes, port.tally)
 
 
 @compiled
 def sample_queue(net: Net, index: int) -> None:
-    """A queue that empties is always recorded, or it would seem to stay full."""
+    """Record a port's queue, if that is due. One that empties always is, or it would seem to stay full."""
     port = net.ports[index]
     if not (net.clock.watching and net.rules.samples_queues):
         return
@@ -61,6 +67,7 @@ def sample_queue(net: Net, index: int) -> None:
 
 @compiled
 def sample_flow(net: Net, f: int, rtt_ps: int) -> None:
+    """Record a flow's rate, window and round trip, if that is due."""
     tx, sender, connection = net.tx[f], net.senders[f], net.flows[f].connection
     if net.clock.watching and outside_ps(net) - net.rules.sample_gap_ps >= tx.sampled_ps:
         tx.sampled_ps = outside_ps(net)
@@ -71,12 +78,15 @@ def sample_flow(net: Net, f: int, rtt_ps: int) -> None:
 
 @compiled
 def stamp(net: Net, index: int, p: int) -> None:
+    """Add a port's time, bytes sent and queue to a data packet."""
     packet, port, rules = net.packets[p], net.ports[index], net.rules
     if packet.stamps < MAX_STAMPS:
         row = net.stamps[p * MAX_STAMPS + packet.stamps]
         packet.stamps += 1
-        row.port, row.at_ps = index, net.clock.now_ps
-        row.odometer_bytes, row.queued_bytes = port.odometer_bytes, port.queued_bytes
+        row.port = index
+        row.at_ps = net.clock.now_ps
+        row.odometer_bytes = port.odometer_bytes
+        row.queued_bytes = port.queued_bytes
         if rules.stamp_byte_unit > 1:
             row.odometer_bytes -= row.odometer_bytes % rules.stamp_byte_unit
             row.queued_bytes -= row.queued_bytes % rules.stamp_queue_unit
@@ -84,11 +94,12 @@ def stamp(net: Net, index: int, p: int) -> None:
 
 @compiled
 def read_stamps(net: Net, f: int, p: int) -> None:
-    """Hooks get differences from the flow's last stamp of the same port, so they cannot see earlier traffic."""
+    """Put an acknowledgement's stamps in `net.ack`, as differences, so that hooks cannot see earlier traffic."""
     ack = net.ack
     ack.hops = net.packets[p].stamps
     for hop in range(ack.hops):
-        new, old = net.stamps[p * MAX_STAMPS + hop], net.last_stamps[f * MAX_STAMPS + hop]
+        new = net.stamps[p * MAX_STAMPS + hop]
+        old = net.last_stamps[f * MAX_STAMPS + hop]
         comparable = new.port == old.port and new.at_ps > old.at_ps
         ack.hop_rate_bps[hop] = net.ports[new.port].rate_bps
         ack.hop_queue_bytes[hop] = new.queued_bytes

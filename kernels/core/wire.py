@@ -34,20 +34,20 @@ _PS_PER_BYTE_AT_1_BPS = 8 * 10**12
 
 @inlined
 def serialise_ps(size_bytes: int, rate_bps: int) -> int:
-    """Rounded up, so no link runs faster than its rate."""
+    """Return how long so many bytes take at a rate. It is rounded up, so no link runs faster than its rate."""
     return int(np.int64(np.uint64(size_bytes * _PS_PER_BYTE_AT_1_BPS + rate_bps - 1) // np.uint64(rate_bps)))
 
 
 @inlined
 def note_draw(net: Net, flow: Flow) -> None:
-    """The result now depends on which connection this is, and its state will not recur."""
+    """Note that the result now depends on which connection this is, and that the state will not recur."""
     net.clock.draws += 1
     net.operations[flow.operation].drew = 1
 
 
 @compiled
 def draw(net: Net, p: int, purpose: int) -> int:
-    """A hash of the connection, the packet, the hop and the purpose. A pause frame adds its repeat count."""
+    """Return a hash of the connection, the packet, the hop and the purpose. A pause frame adds its repeat count."""
     packet = net.packets[p]
     flow = net.flows[packet.flow]
     note_draw(net, flow)
@@ -58,23 +58,26 @@ def draw(net: Net, p: int, purpose: int) -> int:
 
 @compiled
 def discard(net: Net, p: int) -> None:
+    """Drop a frame, which then no longer holds its operation."""
     free_packet(net, p)
     let_go(net, net.flows[net.packets[p].flow].operation)
 
 
 @inlined
 def is_idle(net: Net, port: Port) -> bool:
+    """Return whether a port could send now, and no event is about to serve it."""
     return (port.busy_until_ps <= net.clock.now_ps) & (not port.waking)
 
 
 @inlined
 def has_backlog(port: Port) -> bool:
+    """Return whether anything waits at a port."""
     return (port.waiting != 0) | (port.control_head != NONE)
 
 
 @inlined
 def wake_when_free(net: Net, index: int) -> None:
-    """Only a port that something waits for gets an event, so an uncongested hop costs one."""
+    """Serve a port once it is free. Only one that something waits for gets this event."""
     port = net.ports[index]
     if not port.waking:
         port.waking = True
@@ -83,7 +86,7 @@ def wake_when_free(net: Net, index: int) -> None:
 
 @compiled
 def _is_lost(net: Net, p: int, loss_rate: float) -> bool:
-    """A train is lost with any of its packets."""
+    """Draw whether a link loses a frame. A train is lost with any of its packets."""
     packets = net.packets[p].packets
     chance = 1 - (1 - loss_rate) ** packets if packets > 1 else loss_rate
     return loss_rate >= 1 or uniform(draw(net, p, FOR_LOSS)) < chance
@@ -91,6 +94,7 @@ def _is_lost(net: Net, p: int, loss_rate: float) -> bool:
 
 @inlined
 def _fly(net: Net, index: int, p: int, at_ps: int) -> None:
+    """Count a frame that enters a link, and schedule its arrival or its loss."""
     port, packet, clock, counts = net.ports[index], net.packets[p], net.clock, net.counts[index]
     packets = packet.packets * ((packet.key & (CONTROL | BACK) | packet.flags & TRIMMED) == 0)
     counts.bytes += packet.size
@@ -111,7 +115,7 @@ def _fly(net: Net, index: int, p: int, at_ps: int) -> None:
 
 @compiled
 def _start_train(net: Net, index: int, p: int) -> int:
-    """Returns when it arrives. A switch passes its head on at once, but its tail cannot leave before it has come."""
+    """Return when a train arrives. A switch passes its head on at once, but not its tail before that has come."""
     port, packet = net.ports[index], net.packets[p]
     port.busy_until_ps += max(0, port.owed_ps - net.clock.now_ps)
     if packet.packets <= 1 or port.to_switch == NONE:
@@ -121,6 +125,7 @@ def _start_train(net: Net, index: int, p: int) -> int:
 
 @inlined
 def launch(net: Net, index: int, p: int) -> None:
+    """Put a frame on an idle port's link."""
     port, packet = net.ports[index], net.packets[p]
     port.busy_until_ps = net.clock.now_ps + serialise_ps(packet.size, port.rate_bps)
     port.identity = packet.key & IDENTITY_MASK
@@ -129,7 +134,7 @@ def launch(net: Net, index: int, p: int) -> None:
 
 @compiled
 def cut_in(net: Net, index: int, p: int) -> None:
-    """In a draft, an acknowledgement goes between two packets of the train on the wire, and delays the next train.
+    """Send a draft's acknowledgement between two packets of the train on the wire, which delays the next train.
 
     That debt lapses once the train has arrived, since an idle link must have no memory.
     """
@@ -141,12 +146,14 @@ def cut_in(net: Net, index: int, p: int) -> None:
 
 @inlined
 def land(net: Net) -> None:
+    """Take a frame that has arrived out of fast-forward's fingerprint."""
     net.clock.flight_sum -= net.clock.now_ps & FLIGHT_MASK
     net.clock.flight_count -= 1
 
 
 @inlined
 def push_control(net: Net, index: int, p: int) -> None:
+    """Queue a frame that overtakes all classes."""
     port = net.ports[index]
     net.packets[p].next, net.packets[p].place = NONE, QUEUED
     if port.control_head == NONE:
@@ -158,6 +165,7 @@ def push_control(net: Net, index: int, p: int) -> None:
 
 @inlined
 def pop_control(net: Net, port: Port) -> int:
+    """Take the first of those frames."""
     p = port.control_head
     port.control_head = net.packets[p].next
     return p
@@ -165,7 +173,7 @@ def pop_control(net: Net, port: Port) -> int:
 
 @compiled
 def send_ahead(net: Net, index: int, p: int) -> None:
-    """From a switch, before all queued packets."""
+    """Send a frame from a switch, before all queued packets."""
     if is_idle(net, net.ports[index]):
         launch(net, index, p)
     elif net.rules.trains and net.packets[p].key & (CONTROL | BACK) == BACK:
@@ -177,11 +185,13 @@ def send_ahead(net: Net, index: int, p: int) -> None:
 
 @inlined
 def _can_serve(queue: Queue) -> bool:
+    """Return whether a queue holds something and is not paused."""
     return ((queue.head != NONE) | (queue.first_flow != NONE)) & (queue.pause_flow == NONE)
 
 
 @compiled
 def _choose_among_classes(net: Net, index: int) -> int:
+    """Return the queue whose turn it is, or NONE."""
     port, classes = net.ports[index], net.rules.classes
     for step in range(classes):
         priority = classes - 1 - step if net.rules.strict_priority else (port.turn + step) % classes
@@ -194,7 +204,7 @@ def _choose_among_classes(net: Net, index: int) -> int:
 
 @inlined
 def choose_queue(net: Net, index: int) -> int:
-    """The port's queue to serve next, if any holds something and is not paused."""
+    """Return the port's queue to serve next, or NONE if each is empty or paused."""
     if net.rules.classes > 1:
         return _choose_among_classes(net, index)
     return index if _can_serve(net.queues[index]) else NONE

@@ -12,7 +12,7 @@ from falconsim.kernels.fields import resetter
 from falconsim.kernels.host.replies import send_back
 from falconsim.kernels.host.rows import Account
 from falconsim.kernels.jit import compiled, inlined
-from falconsim.kernels.jit.intrinsics import call, pointer
+from falconsim.kernels.jit.intrinsics import call, pointer, widen
 from falconsim.kernels.layout import LAST_PS, NEVER, NONE
 
 CREDIT_LIMIT_BDPS = 1.5
@@ -132,7 +132,7 @@ def _send_grant(net: Net, f: int) -> None:
 def _take_turn(net: Net, index: int) -> None:
     """The gap after a grant holds its operation, so a NIC with no operation has no memory."""
     granter, view = net.granters[index], net.receiver
-    f = granter.first + 0
+    f = widen(granter.first)
     granter.pausing = f != NONE
     if f == NONE:
         return

@@ -135,7 +135,7 @@ def release_messages(net: Net, f: int) -> None:
 
 @compiled
 def feed_streams(net: Net, f: int) -> None:
-    """Plan the messages that waited for this flow's. One in another lp has a delay of at least a window."""
+    """Plan the messages that waited for this flow's. One in another LP has a delay of at least a window."""
     stream, first_flow = net.messages.streams[net.flows[f].stream], net.operations[net.flows[f].operation].first_flow
     for feed in range(stream.first_feed, stream.end_feed):
         fed = first_flow + net.messages.feeds[feed]

@@ -11,6 +11,7 @@ from falconsim.kernels.host.replies import send_back
 from falconsim.kernels.host.rows import Rx
 from falconsim.kernels.host.selective import fill_sack, keep_early, take_early
 from falconsim.kernels.jit import compiled, inlined
+from falconsim.kernels.jit.intrinsics import widen
 from falconsim.kernels.layout import GOODPUT_SAMPLE, LONG_AGO, REORDER_SAMPLE
 
 
@@ -69,7 +70,7 @@ def _tally_goodput(net: Net, rx: Rx, packet: Packet) -> None:
 @inlined
 def _answer(net: Net, rx: Rx, p: int) -> None:
     """The packet turns into its acknowledgement, keeping its entropy, marks and stamps."""
-    packet, size_bytes = net.packets[p], net.rules.ack_bytes + 0
+    packet, size_bytes = net.packets[p], widen(net.rules.ack_bytes)
     packet.key |= BACK
     packet.ahead = rx.expected - packet.psn
     if rx.counts_acks:

@@ -11,6 +11,7 @@ from falconsim.kernels.host.hooks import in_flight_bytes, tell_ack
 from falconsim.kernels.host.messages import find_message
 from falconsim.kernels.host.selective import slot_of
 from falconsim.kernels.jit import compiled
+from falconsim.kernels.jit.intrinsics import widen
 from falconsim.kernels.layout import LONG_AGO, NEVER
 
 TRAINS_PER_MESSAGE = 4
@@ -32,7 +33,7 @@ def lengthen(net: Net, f: int, psn: int) -> int:
         return 1
     if not tx.full_from <= psn <= tx.full_until:
         find_message(net, tx, psn)
-    usual, packets = net.network.connections[net.flows[f].connection].train_packets, tx.train + 0
+    usual, packets = net.network.connections[net.flows[f].connection].train_packets, widen(tx.train)
     packets = min(packets, (tx.full_until + 1 - tx.full_from) * packets // (usual * TRAINS_PER_MESSAGE))
     packets = min(packets, tx.full_until + 1 - psn, tx.sendable - psn)
     packets = min(packets, int(tx.train * SLOWEST_SHARE * (sender.rate_bps / sender.line_rate_bps)))
@@ -75,14 +76,14 @@ def replay_acks(net: Net, f: int, p: int, acked_before: int) -> None:
     `net.ack` describes the whole train. Marks that count by their timing are spread over the time between two trains.
     """
     tx, packet, ack, rules = net.tx[f], net.packets[p], net.ack, net.rules
-    new_bytes, acks, gap_ps = ack.new_bytes + 0, max(packet.packets // rules.ack_every, packet.marks, 1), 0
+    new_bytes, acks, gap_ps = widen(ack.new_bytes), max(packet.packets // rules.ack_every, packet.marks, 1), 0
     if rules.marks_only:
         acks = max(packet.marks, 1)
         wire_ps = serialise_ps(rules.payload_bytes, net.senders[f].line_rate_bps) * packet.packets
         since_ps = net.clock.now_ps - tx.heard_ps
         gap_ps = (since_ps if since_ps < SILENT_TRAINS * wire_ps else wire_ps) // acks
     elif ack.trimmed:
-        acks = packet.packets + 0
+        acks = widen(packet.packets)
     elif rules.stamp_byte_unit or ack.nack:
         acks = 1
     for i in range(acks):

@@ -4,7 +4,7 @@ A *session* is consecutive streams: the lead, the extra, the inputs and, for loa
 reduction the lead takes the sums home, and the extra takes the partial sums that were evicted. In a load the inputs
 are requests, the lead brings the data, and the extra brings it again for those who found no entry.
 
-The ends of a session act on each other at once, so they are always in one lp.
+The ends of a session act on each other at once, so they are always in one LP.
 """
 
 from falconsim.kernels.core.inbox import set_flow_timer

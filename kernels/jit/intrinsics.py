@@ -107,6 +107,11 @@ def _bit_length(_: Any, value: Any) -> Any:
 
 
 @intrinsic
+def _widen(_: Any, value: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, sig, args: args[0]
+
+
+@intrinsic
 def _float_bits(_: Any, value: Any) -> Any:
     return types.int64(types.float64), lambda context, builder, sig, args: builder.bitcast(args[0], WORD)
 
@@ -147,3 +152,6 @@ prefetch = pick(_prefetch, lambda table, index, offset: None)
 trailing_zeros = pick(_trailing_zeros, lambda bits: int(bits & -bits).bit_length() - 1)
 bit_length = pick(_bit_length, lambda value: int(value).bit_length())
 float_bits = pick(_float_bits, lambda value: int(np.float64(value).view("i8")))
+
+widen = pick(_widen, int)
+"""A narrow field's value in 64 bits. A variable that took the field's own type would be converted at every use."""

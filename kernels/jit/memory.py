@@ -26,11 +26,17 @@ WORD_BYTES = 8
 _HUGE_PAGES_FROM_BYTES = 1 << 22
 _HUGE_PAGE_ADVICE = getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL)
 _PAGE_BYTES = mmap.PAGESIZE
+_WRITABLE = 0x200  # Python's PyBUF_WRITE
+_memory_view = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int)(
+    ("PyMemoryView_FromMemory", ctypes.pythonapi)
+)
 
 
 def bytes_at(address: int, size_bytes: int) -> NDArray[np.uint8]:
     """Show memory to Python. The array does not keep the memory alive."""
-    return np.frombuffer((ctypes.c_char * int(size_bytes)).from_address(int(address)), np.uint8)
+    if not size_bytes:
+        return np.zeros(0, np.uint8)
+    return np.frombuffer(_memory_view(int(address), int(size_bytes), _WRITABLE), np.uint8)
 
 
 def _call_through_ctypes(address: int, arguments: tuple[int, ...]) -> int:

@@ -6,7 +6,7 @@ from falconsim.kernels.core.rows import BACK
 from falconsim.kernels.core.wire import FOR_ROUTE, draw, note_draw, serialise_ps
 from falconsim.kernels.hashing import mix
 from falconsim.kernels.jit import compiled, inlined
-from falconsim.kernels.jit.intrinsics import call, pointer
+from falconsim.kernels.jit.intrinsics import call, pointer, widen
 from falconsim.kernels.layout import BY_EPOCH, MAX_CHOICES, NONE
 
 
@@ -48,7 +48,7 @@ def _hash_entropy(net: Net, p: int, choices: int, fan: int) -> int:
 
 @compiled
 def _choose(net: Net, p: int) -> int:
-    at = net.packets[p].hop + 0
+    at = widen(net.packets[p].hop)
     choices = at + net.hops[at].step
     if net.hops[at].fan == BY_EPOCH:
         at = choices + net.clock.epoch

@@ -25,11 +25,17 @@ def test_a_line_has_the_rate_and_the_time_left(capsys):
 
 
 def test_a_long_run_says_once_why_and_what_would_shorten_it(capsys):
-    why, first, _ = lines(capsys, *((s, Status(1, 1, s, 10**6 * s, s / 1206, congested=True)) for s in (6, 20)))
+    why, first, _ = lines(capsys, *((s, Status(1, 1, s, 10**6 * s, s / 1260, congested=True)) for s in (70, 200)))
     assert "collides" in why and why.endswith("Take more ranks.")
     assert first.endswith("about 20 min left")
 
 
-def test_a_quick_beginning_does_not_shorten_the_time_left(capsys):
+def test_no_time_left_is_shown_unless_the_pace_has_been_steady(capsys):
     *_, last = lines(capsys, *((s, Status(1, 1, s, s, 0.5 + s / 2000)) for s in range(1, 401)))
-    assert last.endswith("6 min so far, about 10 min left")
+    assert last.endswith("6 min so far")
+
+
+def test_nor_at_the_very_beginning_or_if_the_rest_may_be_reused(capsys):
+    (early,) = lines(capsys, (8, Status(1, 1, 1, 1, 0.0005)))
+    (untypical,) = lines(capsys, (8, Status(1, 1, 1, 1, 0.25, is_typical=False)))
+    assert early.endswith("8 s so far") and untypical.endswith("8 s so far")

@@ -1,14 +1,11 @@
-"""Sub-tasks that gain joiners, and how little of their work is thrown away."""
+"""Sub-tasks that gain joiners, with none of their work thrown away."""
 
 import pytest
 from cuts import durations_ps, effort, exact, goal, scenario_of
 from fabrics import clos, flows, star
-from falconsim.decompose.execution import MOST_CREDIT, Execution
-from falconsim.decompose.slices import Finding, Work
-from short_slices import lower_limits
+from tunings import SHORT_SLICES
 
-from falconsim import simulate
-from falconsim.kernels.layout import NEVER, Start
+from falconsim import Traffic, pipeline, simulate
 
 
 def chain(count):
@@ -23,7 +20,7 @@ def executed_share(result):
 def test_a_sub_task_that_keeps_growing_goes_on_from_where_it_was(tmp_path):
     result = exact(star(4), goal(tmp_path, *chain(300)))
     assert effort(result)["largest_subtask"] == 300
-    assert executed_share(result) < 1.1
+    assert executed_share(result) <= 1
 
 
 def test_joiners_whose_starts_are_known_cost_no_rollback():
@@ -32,20 +29,16 @@ def test_joiners_whose_starts_are_known_cost_no_rollback():
     assert (effort(result)["rollbacks"], executed_share(result)) == (0, 1)
 
 
-def test_a_joiner_in_the_past_of_a_kernel_rolls_it_back(tmp_path):
+def test_a_kernel_waits_for_a_joiner_that_another_may_bring(tmp_path):
     """GPU 5 sends to GPU 0 once it has heard from GPU 4, which the long message's kernel cannot know."""
     result = exact(star(6), goal(tmp_path, (3, 0, 3_000_000, 0), (4, 5, 700_000, 0), (5, 0, 9000, [1])), loss_rate=1e-9)
-    found = effort(result)
-    assert found["rollbacks"] >= 1
-    assert found["packet_hops_executed"] - found["packet_hops_discarded"] == result.summary["packet_hops"]
+    assert (effort(result)["rollbacks"], executed_share(result)) == (0, 1)
 
 
-def test_a_joiner_that_bridges_two_running_kernels_makes_one_of_them(monkeypatch, tmp_path):
-    lower_limits(monkeypatch)
+def test_a_joiner_that_bridges_two_running_kernels_makes_one_of_them(tmp_path):
     sends = (0, 1, 3_000_000, 0), (2, 3, 3_100_000, 0), (4, 1, 900_000, 0), (5, 3, 800_000, 0), (1, 3, 50_000, [2])
     result = exact(star(6), goal(tmp_path, *sends), loss_rate=1e-9)
-    assert effort(result)["adoptions"] == 1
-    assert executed_share(result) < 1.3
+    assert (effort(result)["kernel_merges"], effort(result)["rollbacks"], executed_share(result)) == (1, 0, 1)
 
 
 def test_equal_sub_tasks_that_grow_alike_are_executed_once():
@@ -54,9 +47,31 @@ def test_equal_sub_tasks_that_grow_alike_are_executed_once():
     assert (result.summary["subtasks"], result.summary["subtasks_executed"]) == (3, 1)
 
 
-def test_state_kept_by_a_connection_forbids_cuts_in_time():
-    jobs = flows((0, 1, "9kB"), (0, 1, "9kB", "1ms"), (2, 3, "9kB", "1ms"))
-    assert exact(star(4), jobs, congestion_state="per-connection").summary["subtasks"] == 2
+def repeats_of(send, gap):
+    traffic = Traffic()
+    with traffic.repeat(8):
+        traffic.compute([0, 1, 2, 3], gap, after=traffic.join([send(traffic)]))
+    return {"kind": "custom", "traffic": traffic}
+
+
+def test_state_that_is_never_marked_costs_one_more_execution():
+    job = repeats_of(lambda traffic: traffic.send(0, 1, "2MB"), "1ms")
+    fresh, carried = (exact(star(4), job, congestion_state=state) for state in ("per-operation", "per-connection"))
+    assert (fresh.summary["subtasks_executed"], carried.summary["subtasks_executed"]) == (1, 2)
+
+
+def test_state_that_comes_to_rest_is_reused_and_state_that_does_not_is_carried():
+    marking = {"congestion_state": "per-connection", "ecn": [{"kmin": "4kB", "kmax": "20kB"}]}
+    rested, hurried = (
+        exact(
+            clos(2, 2, 1),
+            repeats_of(lambda traffic: traffic.collective("all-to-all", [0, 1, 2, 3], "8MB"), gap),
+            **marking,
+        )
+        for gap in ("1s", "20us")
+    )
+    assert rested.summary["ecn_marks"] and rested.summary["subtasks_executed"] == 2
+    assert hurried.summary["subtasks"] == 8 and hurried.summary["subtasks_executed"] > 2
 
 
 def test_an_nvlink_operation_that_joins_a_waiting_sub_task_leaves_in_time():
@@ -66,12 +81,10 @@ def test_an_nvlink_operation_that_joins_a_waiting_sub_task_leaves_in_time():
     assert min(durations_ps(exact(clos(1, 2, 0, gpus_per_server=2), *jobs))) > 0
 
 
-def test_progress_never_goes_back(monkeypatch, tmp_path):
-    lower_limits(monkeypatch)
-    monkeypatch.setattr("falconsim.decompose.run._STATUS_S", 0)
-    seen = []
-    simulate(scenario_of(star(4), goal(tmp_path, *chain(60))), progress=lambda *figures: seen.append(figures))
-    times_ps = [now_ps for *_, now_ps in seen]
+def test_progress_never_goes_back(tmp_path):
+    seen, model = [], pipeline.prepare(scenario_of(star(4), goal(tmp_path, *chain(60))))
+    pipeline.run(model, pipeline.Shortcuts(tuning=SHORT_SLICES), seen.append)
+    times_ps = [status.now_ps for status in seen]
     assert times_ps == sorted(times_ps) and len(set(times_ps)) > 10
 
 
@@ -91,30 +104,14 @@ def test_a_plug_ins_error_counts_only_if_the_run_gets_there(tmp_path):
         simulate(scenario_of(star(6), goal(tmp_path, lone), **plug_in))
 
 
-def test_a_kernel_goes_back_to_an_adoption_even_if_its_guest_starts_later():
-    """The sweep forgets the milestones after that time, so the kernel must find them again."""
-    host, guest = Execution(0), Execution(1)
-    host.join(Start.rows(1))
-    guest.join(Start.rows(1, at_ps=150, serial=1))
-    host.now_ps = 100
-    host.adopt(guest, 50)
-    assert host.now_ps <= 50 and len(host.starts) == 2
-
-
-def test_a_large_kernel_does_not_creep_from_one_safe_picosecond_to_the_next():
-    execution = Execution(0)
-    execution.join(Start.rows(1))
-    execution.now_ps, execution.safe_ps, execution.ranks = 100, 101, (0, 1)
-    execution.events, execution.size_bytes, execution.credit = 10**9, 2**30, MOST_CREDIT
-    assert execution.next_slice((0, 1), parts=2, checkpoint=False).until_ps == NEVER
-
-
-@pytest.mark.parametrize(("skips", "until_ps"), [(0, 200), (1, NEVER)])
-def test_a_large_kernel_leaves_its_safe_stretch_once_it_has_found_a_period(skips, until_ps):
-    execution = Execution(0)
-    execution.join(Start.rows(1))
-    found = {"now_ps": 100, "reports": [], "samples": [], "size_bytes": 2**24, "may_recur": True}
-    finding = Finding(**dict.fromkeys(Finding._fields) | found | {"work": Work(events=10**5, skips=skips)})
-    execution.take(execution.next_slice((0,), parts=1, checkpoint=False), finding)
-    execution.safe_ps = 200
-    assert execution.next_slice((0,), parts=1, checkpoint=False).until_ps == until_ps
+def test_short_slices_cost_a_ring_none_of_its_skips():
+    """The small flows end one after the other, and each could start another that joins the ring."""
+    ring = {"kind": "collective", "op": "all-reduce", "size": "400MB", "algorithm": "ring", "group": [0, 1, 2, 3]}
+    chained = [
+        {"src": 4, "dst": 5, "size": 500_000 + n, "name": f"f{n}", "after": [f"f{n - 1}"] * (n > 0)} for n in range(400)
+    ]
+    alone, beside = (
+        simulate(scenario_of(star(6), ring | {"protocol": "none"}, *more)).summary["packet_hops_executed"]
+        for more in ([], [{"kind": "flows", "flows": chained}])
+    )
+    assert beside < 2 * alone + 2 * 501 * len(chained)

@@ -59,7 +59,7 @@ def test_a_thousand_senders_lose_nothing_or_are_refused_at_the_start():
     assert summary["pauses"]
 
 
-def test_compiled_code_cannot_allocate():
+def test_compiled_code_counts_no_references():
     """`_nrt=False` is private to Numba, so a new release could drop it unnoticed."""
 
     @compiled

@@ -42,7 +42,7 @@ def test_events_fire_in_the_order_of_a_naive_queue(delays_ps, at_once):
     random, catalog = np.random.default_rng(1), prepare(scenario_of(star(2), flows((0, 1, 1)))).catalog
     kernel = Kernel.empty(catalog.runtime, 0, prune=True, fast_forward=False)
     kernel.reserve(packets=2 * at_once + 100, ports=64)
-    kernel.net.window.last_ps = max(delays_ps) * (4000 // at_once + 2)
+    kernel.net.time_window.last_ps = max(delays_ps) * (4000 // at_once + 2)
     delays, keys = random.choice(delays_ps, 2000), random.permutation(2000)
     fire_all(trial := Trial(net=kernel.net, delays_ps=delays, keys=keys, fired=np.full(2000, NONE)), at_once)
     pending, made, now_ps = [], 0, 0

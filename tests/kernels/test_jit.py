@@ -2,12 +2,14 @@
 
 import errno
 import fcntl
+import pickle
 
 import numpy as np
 import pytest
 
-from falconsim.kernels.jit import I32, U8, Record, Table, Tables, cache, entry
-from falconsim.kernels.jit.intrinsics import bit_length, copy_row, prefetch, trailing_zeros
+from falconsim.kernels.jit import I32, Record, Table, Tables, cache, entry
+from falconsim.kernels.jit.growing import Growing, add_row, append, give_back
+from falconsim.kernels.jit.intrinsics import bit_length, call_python, prefetch, trailing_zeros
 
 
 class Row(Record):
@@ -19,7 +21,6 @@ class Pair(Tables):
     first: Table[Row]
     second: Table[Row]
     words: Table[int]
-    letter: Table[U8]
 
 
 @entry
@@ -36,18 +37,42 @@ def bits_of(value: int) -> tuple[int, int]:
     return trailing_zeros(value), bit_length(value)
 
 
+class Lists(Tables):
+    rows: Growing[Row]
+    numbers: Growing[I32]
+
+
 @entry
-def copy_through_bytes(pair: Pair) -> int:
-    pair.first[0].wide = 9
-    size_bytes = copy_row(pair.letter, 3, pair.first, 0)
-    copy_row(pair.second, 1, pair.letter, 3)
-    return size_bytes + 100 * pair.second[1].wide
+def fill(lists: Lists, count: int) -> int:
+    first = lists.rows[add_row(lists.rows)]
+    for n in range(count):
+        lists.rows[add_row(lists.rows)].narrow = n
+        append(lists.numbers, -n)
+    first.narrow = 99
+    give_back(lists.rows, 5)
+    return add_row(lists.rows)
 
 
-def test_a_row_is_copied_whole_to_and_from_any_byte():
-    pair = Pair(first=Row.rows(1, narrow=3), second=Row.rows(2), letter=np.zeros(3 + Row.dtype.itemsize))
-    assert copy_through_bytes(pair) == Row.dtype.itemsize + 900
-    assert pair.second.tolist() == [(7, 0), (9, 3)]
+def test_a_growing_table_moves_no_row_and_uses_again_what_is_given_back():
+    lists = Lists()
+    assert fill(lists, 1000) == 5
+    for each in (lists, pickle.loads(pickle.dumps(lists))):
+        assert each.rows.copy().tolist() == [(7, 99), *((7, 0 if n == 4 else n) for n in range(1000))]
+        assert each.numbers.copy(60, 200).tolist() == [-n for n in range(60, 260)]
+
+
+@entry
+def ask(function: int, argument: int) -> int:
+    return call_python(function, argument) + 1
+
+
+def test_compiled_code_calls_python_and_passes_its_errors_on():
+    def invert(value):
+        return 12 // value
+
+    assert ask(id(invert), 4) == 4
+    with pytest.raises(ZeroDivisionError):
+        ask(id(invert), 0)
 
 
 def test_the_same_field_of_one_row_is_seen_to_overlap_through_any_table():

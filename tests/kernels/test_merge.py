@@ -33,8 +33,11 @@ def run(op, copies=1, loss_rate=0.0, **network):
     nx.set_edge_attributes(graph, loss_rate, "loss_rate")
     catalog = Model.of(scenario, graph, [job]).catalog
     kernel = Kernel.empty(catalog.runtime, 0, prune=True, fast_forward=True)
-    kernel.clock.settled_ps = NEVER
-    kernel.aim(Start.rows(copies, serial=[copy * len(pattern.streams) for copy in range(copies)]), NEVER, NEVER // 2)
+    kernel.aim(
+        Start.rows(copies, reaction_ps=NEVER // 4, serial=[copy * len(pattern.streams) for copy in range(copies)]),
+        NEVER,
+        NEVER // 2,
+    )
     kernel.run()
     assert (kernel.take("reports")["member"] == DRAINED).sum() == copies
     assert set(kernel.used("merge_tables").tolist()) == {(NONE, NONE, 0)}

@@ -44,6 +44,16 @@ def test_a_file_of_format_1_still_reads(tmp_path):
     assert "Critical path" in (tmp_path / "report.html").read_text()
 
 
+def test_a_file_of_format_2_still_reads(tmp_path):
+    """Release 15941b3 wrote it: two GPUs send 100 kB each to a third, with every default of that release."""
+    result = falconsim.open_result(Path(__file__).with_name("format-2.h5"))
+    assert (result.summary["bytes_delivered"], len(result.messages())) == (200_000, 2)
+    network = result.scenario.network
+    assert (network.congestion_state, network.ack_every, network.buffer_bytes) == ("per-operation", 1, 2**25)
+    falconsim.write_report(result, tmp_path / "report.html")
+    assert "Rollbacks" in (tmp_path / "report.html").read_text()
+
+
 def test_a_file_of_format_1_lacks_only_the_newer_counters(tmp_path):
     old = falconsim.open_result(Path(__file__).with_name("format-1.h5"))
     assert (old.ports()[["trims", "reordered"]] == -1).all(axis=None)

@@ -10,20 +10,16 @@ import falconsim
 RUN = [sys.executable, "-m", "falconsim", "run"]
 
 SABOTAGE = """
-import sys
+import os, sys, threading
 from falconsim.cli import main
-from falconsim.kernels.core.kernel import Kernel
 from falconsim.ranks.world import world
+from falconsim.schedule import service
 
-run = Kernel.run
-def on_this_rank(kernel):
-    if world().rank == 1 and (kernel.clock.parts > 1 and kernel.net.window.windows > 20) == {split}:
-        {statement}
-    return run(kernel)
-Kernel.run = on_this_rank
-from falconsim.schedule.worker import load_kernels
-load_kernels()
-world().comm.Barrier()
+serve = service.serve
+def on_this_rank(*arguments):
+    {statement}
+    return serve(*arguments)
+service.serve = on_this_rank
 sys.argv = ["falconsim", "run", *{arguments}]
 main()
 """
@@ -32,27 +28,35 @@ main()
 ONE_TANGLE = ["examples/incast.toml", "--set", "topology.servers=256", "--set", "topology.spines=4"]
 ONE_TANGLE += ["--set", "jobs=[{kind = 'flows', pattern = 'permutation', size = '4MB'}]"]
 ONE_TANGLE += ["--set", "network={routing = 'spray', recovery = 'selective'}"]
+ENDLESS_TANGLE = [*ONE_TANGLE, "--set", "jobs.0.size=1TB"]
 MANY_SUBTASKS = ["examples/llm-iteration.toml", "--no-reuse", "--no-fast-forward"]
 
 
-def sabotaged(mpiexec, statement, split):
-    arguments = ONE_TANGLE if split else MANY_SUBTASKS
-    program = SABOTAGE.format(statement=statement, split=split, arguments=arguments)
+def sabotaged(mpiexec, statement, arguments):
+    program = SABOTAGE.format(statement=statement, arguments=arguments)
     return subprocess.run(
         [mpiexec, "-n", "2", sys.executable, "-c", program], capture_output=True, text=True, timeout=300
     )
 
 
-@pytest.mark.parametrize("split", [False, True], ids=["whole", "in mid-window"])
-def test_a_failure_on_another_rank_ends_the_job_with_its_message(workdir, mpiexec, split):
-    ended = sabotaged(mpiexec, "raise ValueError('the reason')", split)
+def test_a_failure_on_another_rank_ends_the_job_with_its_message(workdir, mpiexec):
+    ended = sabotaged(mpiexec, "raise ValueError('the reason')", MANY_SUBTASKS)
     assert ended.returncode == 1
     assert "rank 1" in ended.stderr and "the reason" in ended.stderr
 
 
-@pytest.mark.parametrize("split", [False, True], ids=["whole", "in mid-window"])
-def test_a_killed_rank_ends_the_job(workdir, mpiexec, split):
-    assert sabotaged(mpiexec, "import os; os.kill(os.getpid(), 9)", split).returncode != 0
+@pytest.mark.parametrize("arguments", [MANY_SUBTASKS, ENDLESS_TANGLE], ids=["whole", "split"])
+def test_a_killed_rank_ends_the_job(workdir, mpiexec, arguments):
+    assert sabotaged(mpiexec, "threading.Timer(1, os.kill, (os.getpid(), 9)).start()", arguments).returncode != 0
+
+
+def test_a_plug_ins_error_in_a_split_kernel_names_its_line(workdir, mpiexec):
+    (workdir / "late.py").write_text(
+        "def on_ack(flow, state, parameters, ack):\n    flow.rate_bps //= ack.acked_packets < 700"
+    )
+    command = [mpiexec, "-n", "2", *RUN, *ONE_TANGLE, "--set", "network.congestion_control=late.py"]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert ended.returncode == 2 and "late.py:2: ZeroDivisionError" in ended.stderr
 
 
 def test_one_rank_loads_no_mpi(workdir):

@@ -6,7 +6,7 @@ import time
 import pytest
 from cuts import scenario_of
 from fabrics import flows, star
-from short_slices import lower_limits
+from tunings import SHORT_SLICES
 
 from falconsim import pipeline, simulate
 from falconsim.errors import InputError, Interrupted
@@ -44,10 +44,7 @@ def test_an_entry_with_any_byte_flipped_is_not_believed(tmp_path):
     assert executed(tmp_path, scenario) == 1
 
 
-@pytest.mark.parametrize("parts", [1, 3])
-def test_one_tangle_that_is_stopped_again_and_again_resumes_each_time(tmp_path, monkeypatch, parts):
-    lower_limits(monkeypatch)
-    monkeypatch.setattr("falconsim.decompose.execution.CHECKPOINT_S", 0)
+def test_one_tangle_that_is_stopped_again_and_again_resumes_each_time(tmp_path):
     model = pipeline.prepare(scenario_of(star(9), flows(*((n, 0, "4MB", f"{9 * n}us") for n in range(1, 9)))))
     whole, stops = pipeline.run(model, pipeline.Shortcuts(monolithic=True)), 0
     while True:
@@ -57,13 +54,47 @@ def test_one_tangle_that_is_stopped_again_and_again_resumes_each_time(tmp_path, 
             if next(calls, None) is None:
                 raise Interrupted("stopped")
 
-        timeline = pipeline.run(model, pipeline.Shortcuts(cache=tmp_path, parts=parts), stop_soon)
+        timeline = pipeline.run(model, pipeline.Shortcuts(cache=tmp_path, tuning=SHORT_SLICES), stop_soon)
         if not timeline.failure:
             break
         stops += 1
     assert stops > 1 and timeline.digest() == whole.digest()
     assert timeline.effort.packet_hops_executed < 1.1 * whole.effort.packet_hops_executed
     assert not list(tmp_path.glob("*.run"))
+
+
+INTERRUPTED = """
+import itertools, sys, warnings
+from pathlib import Path
+from random_scenarios import draw_scenario
+from tunings import EAGER_SPLITS
+from falconsim import make_scenario, pipeline
+from falconsim.errors import Interrupted
+from falconsim.ranks import together
+warnings.simplefilter("ignore")
+
+def stop_often():
+    stops = 0
+    for seed in (0, 1, 2, 3, 6, 9, 1001, 1002, 1005):
+        model = pipeline.prepare(make_scenario(draw_scenario(seed)))
+        whole, calls = pipeline.run(model, pipeline.Shortcuts(monolithic=True)), itertools.count(1)
+        def stop_soon(_):
+            if next(calls) % 41 == 0:
+                raise Interrupted("stopped")
+        shortcuts = pipeline.Shortcuts(cache=Path("kept"), tuning=EAGER_SPLITS)
+        while (timeline := pipeline.run(model, shortcuts, stop_soon)).failure == "stopped":
+            stops += 1
+        assert timeline.digest() == whole.digest(), seed
+    assert stops > 20
+
+together(stop_often)
+"""
+
+
+def test_runs_that_are_stopped_on_three_ranks_resume_to_the_same_digest(workdir, mpiexec, monkeypatch, request):
+    monkeypatch.setenv("PYTHONPATH", str(request.path.parents[1]), prepend=":")
+    ended = subprocess.run([mpiexec, "-n", "3", sys.executable, "-c", INTERRUPTED], capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stderr
 
 
 @pytest.mark.parametrize("change", [{"ack_every": 2}, {"dcqcn": {"gain": 0.5}}, {"payload": 999}, {"buffer": "9MB"}])
