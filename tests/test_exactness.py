@@ -142,7 +142,8 @@ def test_three_ranks_change_nothing(on_ranks, mpiexec):
 def test_kernels_that_are_moved_and_split_all_the_time_change_nothing(ranks, step, on_ranks, mpiexec):
     small = small_seeds(60_000)
     pausing = [seed for seed in small if run(seed, "monolithic").summary["fabric_pauses"]]
-    seeds = small[ranks::step] + pausing[:: step // 2]
+    granting = [seed for seed in small if draw_scenario(seed)["network"].get("receiver_credits")]
+    seeds = small[ranks::step] + pausing[:: step // 2] + granting[:: step // 2]
     efforts = on_ranks([mpiexec], ranks, seeds, "eager")
     split = {seed: effort for seed, effort in zip(seeds, efforts, strict=True) if effort["frames_exchanged"]}
     assert len(split) > len(seeds) // 3 and split.keys() & set(pausing)

@@ -1,4 +1,4 @@
-"""LogicalProcesses: the nodes that must run together, because one can affect another in less than the lookahead."""
+"""Logical processes (LPs): nodes that run together, because one can affect another in less than the lookahead."""
 
 from typing import Any, NamedTuple
 

@@ -121,14 +121,14 @@ def _best_plan(scheduler: Scheduler, layout: Layout) -> float:
     ranks, events = len(layout.busy_until), 1.0
     for i in range(len(scheduler.active)):
         events += scheduler.loads[scheduler.active[i]].events
-    best_grain, best_end, grain = events, math.inf, events
-    while grain * ranks * min(4, len(scheduler.active)) >= events:
-        end = _draft_plan(scheduler, layout, grain)
+    best_pieces, best_end, pieces = 1, math.inf, 1
+    while pieces <= ranks * min(4, len(scheduler.active)):
+        end = _draft_plan(scheduler, layout, events / pieces)
         if end < best_end:
-            best_grain = grain
+            best_pieces = pieces
             best_end = end
-        grain = grain / 2 if grain * ranks <= events or grain * ranks >= 2 * events else events / ranks
-    return _draft_plan(scheduler, layout, best_grain)
+        pieces = ranks if pieces < ranks < 2 * pieces else 2 * pieces
+    return _draft_plan(scheduler, layout, events / best_pieces)
 
 
 @inlined

@@ -110,6 +110,7 @@ class _Run:
         if self._state.kernels:
             restore_kernels(self._scheduler, self._state.kernels)
         try:
+            self._report()
             while (status := self._work(STEER)) not in (DONE, STOPPED):
                 if status == LATE:
                     raise SimulationError("a fault in falconsim would start an operation late; --monolithic avoids it")

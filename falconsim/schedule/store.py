@@ -31,7 +31,7 @@ _RESULT, _RUN = ".subtask", ".run"
 _MOST_KEYS = 64
 _HASH_BYTES = 32
 _OWN_MODULES = tuple(f"falconsim.{name}." for name in ("decompose", "engine", "kernels", "schedule", "tree"))
-_NUMPY_NAMES = {"dtype", "ndarray", "_frombuffer", "_reconstruct", "scalar"}
+_NUMPY_NAMES = {"record", "dtype", "ndarray", "_frombuffer", "_reconstruct", "scalar"}
 
 
 class Store:

@@ -54,7 +54,7 @@ def test_a_plug_ins_error_in_a_split_kernel_names_its_line(workdir, mpiexec):
     (workdir / "late.py").write_text(
         "def on_ack(flow, state, parameters, ack):\n    flow.rate_bps //= ack.acked_packets < 700"
     )
-    command = [mpiexec, "-n", "2", *RUN, *ONE_TANGLE, "--set", "network.congestion_control=late.py"]
+    command = [mpiexec, "-n", "2", *RUN, *ONE_TANGLE, "--set", f"network.congestion_control={workdir}/late.py"]
     ended = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert ended.returncode == 2 and "late.py:2: ZeroDivisionError" in ended.stderr
 

@@ -1,7 +1,5 @@
 import pytest
-from cuts import exact
 from fabrics import BYTE_PS, fcts_ps, flows, incast, run_ultra, sampled, star
-from short_slices import lower_limits, split_kernels
 
 from falconsim.units import US
 
@@ -39,10 +37,3 @@ def test_flows_get_equal_shares_while_they_last():
 def test_lost_grants_stop_no_flow(control):
     result = run_ultra(star(4), incast(3, "300kB"), loss_rate=0.05, receiver_credits=True, congestion_control=control)
     assert result.summary["bytes_delivered"] == 900_000
-
-
-def test_a_grant_that_waits_at_its_nic_goes_with_that_nic_when_the_kernel_is_split(monkeypatch):
-    lower_limits(monkeypatch)
-    split_kernels(monkeypatch, 3, gathers=True)
-    both_ways = flows(*((src, (src + step) % 4, 1_000_000, "0us") for src in range(4) for step in (1, 2)))
-    assert exact(star(4), both_ways, receiver_credits=True).summary["messages"] == 8
