@@ -133,15 +133,19 @@ def _merge_round(scheduler: Scheduler) -> int:
 
 @compiled
 def _steer(scheduler: Scheduler) -> int:
-    """Go on for about one slice's events, or until the run ends. Return GOING, or why it has ended."""
+    """Go on for about one slice's events, or until the run ends. Return GOING, or why it has ended.
+
+    It returns before a round, not after one, since kernels then stand at a verified time and a save loses no work.
+    """
     coordinator, pace = scheduler.coordinator, scheduler.pace
     pace.spent_events = 0
+    step_events = 0
     while True:
         status = step(coordinator)
-        is_due_back = pace.spent_events >= coordinator.tuning.slice_events
-        if is_due_back and status <= MERGING:
+        spent_events = step_events if status == GOING else step_events + pace.spent_events
+        if spent_events >= coordinator.tuning.slice_events and status <= MERGING:
             return GOING
-        pace.spent_events += _STEP_EVENTS
+        step_events += _STEP_EVENTS
         if status == WAITING:
             _advance_round(scheduler)
         elif status == MERGING:
