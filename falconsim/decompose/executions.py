@@ -1,7 +1,7 @@
 """Executions: the kernels of sub-tasks that cannot follow a known result.
 
-Each has a log of the operations that have joined it since its checkpoint. So it can be rolled back, which happens only
-after a failed buffer check or an error in a kernel. A checkpoint is never later than the verified time.
+Each has a log of the operations that have joined it since its checkpoint. So it can be rolled back: after a failed buffer
+check or an error, or when the run is cut short. A checkpoint is never later than the verified time.
 """
 
 from falconsim.decompose.milestones import cut_chain, merge_chains
@@ -154,7 +154,7 @@ def _detach_joiners(coordinator: Coordinator, execution: Execution, from_ps: int
 def plan_merge(coordinator: Coordinator, h: int, g: int) -> None:
     """Make the guest's operations the host's from the verified time on.
 
-    Those that start later simply move to the host's log. If the guest has earlier ones, it runs alone up to that time,
+    Those that start then or later move to the host's log. If the guest has earlier ones, it runs alone up to that time,
     and its kernel is then merged into the host's.
     """
     host, guest, at_ps = coordinator.executions[h], coordinator.executions[g], coordinator.cursor.verified_ps

@@ -139,8 +139,8 @@ def renew_deadline(coordinator: Coordinator) -> None:
 def must_wait(coordinator: Coordinator, operation: int) -> bool:
     """Return whether an operation must know more before it starts now.
 
-    It must not join a sub-task that may have drained, which would lose a cut. Nor may it meet a kernel that has run
-    beyond the verified time, since a merge would roll that back.
+    It must not join a sub-task that may have drained, since it could then stand alone and be reused. Nor may it meet a
+    kernel that has run beyond the verified time, since a merge would roll that back.
     """
     footprint, cursor = coordinator.footprints[coordinator.walk.operation_shape[operation]], coordinator.cursor
     waits = False

@@ -1,4 +1,9 @@
-"""The coordinator's tables. docs/exactness.md explains the words."""
+"""The coordinator's tables.
+
+An *operation* is one transfer or collective of the dependency tree, and its GPUs are its *members*. A member *leaves*
+when all that it sends and receives has arrived. An operation has *drained* when none of its frames or pauses is left.
+A *sub-task* is a set of operations that share links, and a *kernel* is the state of one packet simulation.
+"""
 
 from falconsim.kernels.agenda import Agenda
 from falconsim.kernels.core.net import Network
@@ -54,7 +59,7 @@ class Running(Record):
 
 
 class Lookahead(Record):
-    """What the open members of a kernel still need at least, counted from the time up to which it is known."""
+    """Lower bounds on the time that a kernel's open members still need, counted from where it is known."""
 
     work_ps: int  # until a leave starts another operation, whatever else happens
     wait_ps: int  # the same, if nothing disturbs it through a shared buffer
@@ -111,7 +116,7 @@ class Milestone(Record):
 
 
 class Joiner(Record):
-    """An operation in an execution's log, which is chained in the order of starts."""
+    """An operation in an execution's log, in the order of starts. The sub-task's first operation is one too."""
 
     at_ps: int
     serial: int
@@ -147,8 +152,8 @@ class Execution(Record):
 class Merge(Record):
     """Two executions that are to become one."""
 
-    host: I32
-    guest: I32
+    host: I32  # the execution that stays
+    guest: I32  # the one that it absorbs
 
 
 class Keys(Record):

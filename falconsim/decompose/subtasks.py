@@ -36,7 +36,7 @@ def _free_subtask(coordinator: Coordinator, t: int) -> None:
 
 @compiled
 def note_change(coordinator: Coordinator, t: int, at_ps: int) -> None:
-    """Forget a sub-task's key, and what was known of it after a time. It is reviewed when the picosecond ends."""
+    """Forget a sub-task's key, and what was known of it after a time. The next step reviews it."""
     subtask = coordinator.subtasks[t]
     forget_after(coordinator, subtask, at_ps)
     subtask.entry = NONE
@@ -124,7 +124,7 @@ def _take_figures(subtask: SubTask, other: SubTask) -> None:
 def merge(coordinator: Coordinator, t: int, u: int) -> int:
     """Make one sub-task of two, which were independent up to the verified time, and return it.
 
-    The larger one stays, unless only the other has an execution.
+    The one with more packet-hops stays, unless only the other has an execution. `plan_merge` sees to their kernels.
     """
     subtask, other, cursor = coordinator.subtasks[t], coordinator.subtasks[u], coordinator.cursor
     if (subtask.execution != NONE, subtask.hops) < (other.execution != NONE, other.hops):

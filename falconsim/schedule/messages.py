@@ -29,7 +29,7 @@ class Order(Record):
     input_words: int
     takes_checkpoint: bool  # before it runs
     is_first: bool  # The execution has no kernel yet.
-    may_park: bool  # It is not needed at the very end of its slice, as it is for a merge.
+    may_park: bool  # It may stop short, before a skip, and its progress counts. Not so before a merge or a stop.
     is_careful: bool  # It stops exactly at an error, and has that diagnosed.
     wants_counts: bool  # once it has drained
     is_cut_short: bool  # A kernel that is closed also tells how far its open operations have come.

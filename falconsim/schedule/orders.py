@@ -102,7 +102,7 @@ def _owe_checkpoint(scheduler: Scheduler, e: int) -> None:
 
 @compiled
 def order_move(scheduler: Scheduler, e: int, first_rank: int, partitions: int) -> None:
-    """Have a kernel that stands at a verified time go to other ranks, or be dealt anew to the same ones."""
+    """Move a kernel that is not past the verified time to other ranks, or share its LPs anew among the same ones."""
     assignment = scheduler.layout.assignments[e]
     if scheduler.coordinator.executions[e].now_ps != LONG_AGO:
         order = _new_order(scheduler, MOVE, e)

@@ -180,7 +180,8 @@ def _gather_all(scheduler: Scheduler) -> None:
         execution = coordinator.executions[e]
         if execution.alive:
             if execution.now_ps > verified_ps or execution.has_failed:
-                note_change(coordinator, execution.subtask, min(verified_ps, execution.now_ps - 1))
+                if execution.subtask != NONE:
+                    note_change(coordinator, execution.subtask, min(verified_ps, execution.now_ps - 1))
                 roll_back(coordinator, execution)
             prepare(scheduler, e)
             order_move(scheduler, e, 0, 1)

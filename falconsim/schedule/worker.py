@@ -6,6 +6,7 @@ All ranks get their orders in the same sequence, so those that share one never w
 from falconsim.kernels.core.allocation import copy_kernel, kernel_at, lay_out, new_kernel
 from falconsim.kernels.core.merging import merge_kernels
 from falconsim.kernels.core.partitions import gather_partition, make_partition, make_whole
+from falconsim.kernels.core.rebuild import rebuild_queue
 from falconsim.kernels.fields import resetter
 from falconsim.kernels.jit import compiled, entry, inlined, long_entry
 from falconsim.kernels.jit.buffers import clear, is_read, read, reserve
@@ -85,6 +86,8 @@ def _gather(worker: Worker, order: Order) -> int:
     """Bring a kernel's partitions together on its first rank. Return the whole kernel there, and 0 on the others."""
     kernel = _take_kernel(_holding(worker, order.execution))
     write_samples(worker, kernel_at(kernel))
+    if order.partitions > 1 and kernel_at(kernel).clock.needs_rebuild:
+        rebuild_queue(kernel_at(kernel))  # It drops the packets of a merge that are another partition's.
     if worker.transport.place.rank != order.first_rank:
         start_sending(worker.transport, kernel, allocated_bytes(kernel), order.first_rank)
         finish_sending(worker.transport)

@@ -34,7 +34,8 @@ _header_at, _update_at = viewer(Header), viewer(Update)
 def _write_head(net: Net, message: Buffer) -> None:
     """Write the header and the updates, which are the same for all partitions.
 
-    An operation's holds are told only once it is all acknowledged, and so may have drained.
+    An operation's holds, which are its unfinished senders, frames and pauses, are told once it is all acknowledged.
+    It has drained when they sum to 0 over all partitions.
     """
     clock = net.clock
     clear(message)

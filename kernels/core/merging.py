@@ -80,7 +80,7 @@ def _match_network(runtime: Runtime, net: Net, other: Net) -> None:
 
 @compiled
 def _keep_flow(runtime: Runtime, other: Net, f: int) -> None:
-    """Keep a flow's rows. An idle link has no memory, so of two rows for one link only its present user's matters."""
+    """Keep a flow's rows. Where both kernels have one of its links, this row wins, since the other is idle."""
     flow = other.flows[f]
     hops = other.network.connections[flow.connection].hops
     _keep(runtime, HOPS, flow.first_hop, hops)

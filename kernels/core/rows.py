@@ -247,7 +247,7 @@ class Clock(Record):
     fast_forward: bool
     may_park: bool  # A skip that would end after `until_ps` waits for a later call.
     stops_exactly: bool  # It runs as one LP, and stops at the very picosecond of a leave or an error.
-    needs_rebuild: bool  # Its event queue lacks the events that a merge has brought.
+    needs_rebuild: bool  # A merge has brought packets that are not queued yet, and of which every partition has a copy.
     had_updates: bool  # in the last exchange
     full: bool  # a table must grow before the next event
 
