@@ -32,7 +32,10 @@ class Rules(Record):
     classes: int
     window: int
     window_slack_bytes: int  # so much of a window cannot be used
-    ack_every: int
+    ack_every: int  # packets, on the fabric
+    nvlink_ack_every: int
+    notice_gap_ps: int  # the least time between two marks that a receiver reports for one flow
+    wake_gap_ps: int  # the least time after which a congestion control's timer wakes a flow that waits
     nack_gap_ps: int
     reorder_ps: int
     train_noise_bytes: int
@@ -114,6 +117,7 @@ class Stream(Record):
     first_message: int
     messages: Setting[int]
     packets: int
+    window_packets: Setting[int]  # the most that its library lets it have in flight, or NEVER
     delay_ps: Setting[int]
     echo_ps: int  # the longest delay of a stream that needs it
     src: Setting[I32]
@@ -177,7 +181,7 @@ class Epoch(Record):
 
     end_ps: int
     watching: bool
-    outage_may_end: bool  # a link event is still to come, so no sender gives up
+    is_lossless: bool  # Only a link that fails could lose a packet, and none has failed yet.
 
 
 class LinkState(Record):

@@ -81,7 +81,23 @@ def draw_scenario(seed):
         tables["stop_time"] = f"{draw.randrange(20, 400)}us"
     if seed >= FIRST_OPEN_SEED:
         _modernise(draw, tables, links)
+    _vary_transport(random.Random(-seed - 1), tables)
     return tables
+
+
+def _vary_transport(draw, tables):
+    """NCCL's buffers, named connections, and what a NIC does with marks and failures."""
+    network = tables["network"]
+    network.setdefault("convergence", draw.choice([0, 0, "40us"]))
+    network["dcqcn"] = draw.choice(
+        [{}, {}, {"byte_counter": "30kB", "notice_gap": "20us"}, {"decrease_period": 0, "min_rate": "50Mbps"}]
+    )
+    network |= draw.choice([{}] * 8 + [{"congestion_state": "per-operation"}, {"reorder_window": "3us"}])
+    for job in tables["jobs"]:
+        if job["kind"] in ("collective", "training", "custom") and draw.random() < 0.4:
+            job["buffer_size"] = draw.choice(["64KiB", "256KiB"])
+        for flow in job.get("flows", ()):
+            flow["connection"] = draw.choice([None, "a"])
 
 
 def _modernise(draw, tables, links):

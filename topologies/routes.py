@@ -17,7 +17,7 @@ from falconsim.topologies.ways import Pair, Way, Ways, find_ways
 from falconsim.units import SECOND
 
 SOURCE_PORT, DESTINATION_PORT = 10_000, 100
-"""A connection's channel is added to the 32-bit word that holds these."""
+"""A connection's channel is added to the first, and the number of its owner to the second."""
 _BATCH = 2000  # Compiled code returns after so many, so that an interrupt is soon heard.
 
 
@@ -72,7 +72,9 @@ class Router:
             find_ways(found, first, min(first + _BATCH, len(src)))
         return found.pairs, found.ways[: found.progress.ways]
 
-    def connect(self, src: Any, dst: Any, channel: Any, multipath: bool, echoed: bool = False) -> tuple[Any, Any]:
+    def connect(
+        self, src: Any, dst: Any, channel: Any, multipath: bool, echoed: bool = False, owner: Any = 0
+    ) -> tuple[Any, Any]:
         """Connections between nodes, and their hops.
 
         In a striped fabric, channel c of a pair with n ways takes way c mod n, and is acknowledged over the same two
@@ -81,7 +83,7 @@ class Router:
         """
         count, requests = len(src), Request.rows(2 * len(src), leaves_by=NONE, arrives_by=NONE)
         forward, back = requests[0::2], requests[1::2]
-        ports = (SOURCE_PORT + (DESTINATION_PORT << 16) + channel.astype(np.int64)) % 2**32
+        ports = (SOURCE_PORT + (np.int64(DESTINATION_PORT + owner) << 16) + channel.astype(np.int64)) % 2**32
         forward["source"], forward["destination"], forward["ports"], forward["multipath"] = src, dst, ports, multipath
         back["source"], back["destination"], back["ports"] = dst, src, ports >> 16 | (ports & 0xFFFF) << 16
         back["multipath"] = echoed

@@ -1,7 +1,7 @@
 """Executions: the kernels of sub-tasks that cannot follow a known result.
 
-Each has a log of the operations that have joined it since its checkpoint. So it can be rolled back: after a failed buffer
-check or an error, or when the run is cut short. A checkpoint is never later than the verified time.
+Each has a log of the operations that have joined it since its checkpoint. So it can be rolled back: after a failed
+buffer check or an error, or when the run is cut short. A checkpoint is never later than the verified time.
 """
 
 from falconsim.decompose.milestones import cut_chain, merge_chains

@@ -23,7 +23,7 @@ def clear_keys(coordinator: Coordinator, at_ps: int) -> None:
     """Begin the keys of a sub-task that starts at this time."""
     keys, network = coordinator.keys, coordinator.network
     restart(coordinator.numbers)
-    keys.low = network.epochs[epoch_at(network, at_ps)].outage_may_end
+    keys.low = network.epochs[epoch_at(network, at_ps)].is_lossless
     keys.high = 0
     keys.named_low = 0
     keys.named_high = 0
@@ -77,4 +77,4 @@ def valid_until_ps(coordinator: Coordinator, subtask: SubTask) -> int:
     epoch = coordinator.network.epochs[epoch_at(coordinator.network, first_ps)]
     if subtask.watched and epoch.watching:
         return first_ps
-    return epoch.end_ps if subtask.sees_epochs or epoch.outage_may_end else NEVER
+    return epoch.end_ps if subtask.sees_epochs or epoch.is_lossless else NEVER

@@ -41,6 +41,8 @@ class Ends(Record):
     src: I32
     dst: I32
     channel: I32
+    owner: I32
+    """Tells apart the communicators that use this channel between these GPUs, from 0."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ def make_catalog(scenario: Scenario, named: Fabric, tree: Tree, spans_planes: bo
     levels = Levels(settings, plugins.congestion_control.traits, frame_bytes(rules), rtt_ps)
     ports = make_ports(fabric, levels)
     lps = make_lps(fabric, tree, shapes, messages)
-    switches = make_switches(fabric, settings, ports, hops["port"][hops["port"] != NONE])
+    switches = make_switches(fabric, levels, ports, hops["port"][hops["port"] != NONE])
     ports["to_lp"] = lps.of_node[fabric.target]
     switches["lp"] = lps.of_node[fabric.kinds != Kind.GPU]
     ports["change"][epochs.ports] = np.arange(len(epochs.ports))
@@ -180,8 +182,13 @@ def _find_connections(tree: Tree, shapes: Any, messages: Messages, channels: Any
     distinct_channels, channel = np.unique(channels, return_inverse=True)
     sizes = (*[int(tree.shapes.gpus.max(initial=0)) + 1] * 2, max(1, len(distinct_channels)))
     keys, numbers = np.unique(np.ravel_multi_index((src, dst, channel[streams]), sizes), return_inverse=True)
-    src, dst, channel = np.unravel_index(keys, sizes)
-    return Ends.rows(len(keys), src=src, dst=dst, channel=distinct_channels[channel]), numbers.astype(np.int32)
+    owners = int(tree.shapes.owner.max(initial=0)) + 1
+    owned, numbers = np.unique(numbers * owners + tree.shapes.owner.repeat(shapes["streams"]), return_inverse=True)
+    key = owned // owners
+    owner = np.arange(len(key)) - np.searchsorted(key, key)
+    src, dst, channel = np.unravel_index(keys[key], sizes)
+    ends = Ends.rows(len(key), src=src, dst=dst, channel=distinct_channels[channel], owner=owner)
+    return ends, numbers.astype(np.int32)
 
 
 class _Naming(Tables):
@@ -194,7 +201,7 @@ def _name_connections(naming: _Naming, seed: int) -> None:
     """Give each connection the identity that its random draws follow from."""
     for c in range(len(naming.ends)):
         ends = naming.ends[c]
-        naming.connections[c].identity = mix(mix(mix(seed, ends.src), ends.dst), ends.channel)
+        naming.connections[c].identity = mix(mix(mix(seed, ends.src), ends.dst), ends.channel + (ends.owner << 32))
 
 
 def _route(scenario: Scenario, rules: Any, fabric: Fabric, epochs: Epochs, ends: Any) -> tuple[Any, Any, int]:
@@ -206,7 +213,9 @@ def _route(scenario: Scenario, rules: Any, fabric: Fabric, epochs: Epochs, ends:
     overhead_bytes = int(rules["header_bytes"][0] + rules["ack_bytes"][0]) * settings.is_ultra_ethernet
     router = Router(fabric, settings.payload_bytes + overhead_bytes, up)
     src, dst = fabric.gpu_nodes[ends["src"]], fabric.gpu_nodes[ends["dst"]]
-    connections, hops = router.connect(src, dst, ends["channel"], settings.is_multipath, echoed=settings.sprays)
+    connections, hops = router.connect(
+        src, dst, ends["channel"], settings.is_multipath, echoed=settings.sprays, owner=ends["owner"]
+    )
     if settings.base_rtt == "network" or settings.is_ultra_ethernet:
         if bare := fabric.bare:
             router = Router(bare, settings.payload_bytes + overhead_bytes, up[:1, : len(bare.source)])
@@ -243,10 +252,16 @@ def _watch(scenario: Scenario, fabric: Fabric, network: Network, ends: Any) -> N
 def _expose(scenario: Scenario, network: Network, epochs: Epochs, timeout_ps: int) -> None:
     """Give a retransmission timer to each connection whose packets can be lost unnoticed, or discarded."""
     settings, connections, rules = scenario.network, network.connections, network.rules
-    links_lose = bool(network.ports["loss_rate"].any() or not epochs.up.all())
+    # A reordering allowance that is given is obeyed, as if packets could be lost.
+    is_wary = bool(network.ports["loss_rate"].any() or (rules.selective and settings.reorder_window_ps is not None))
+    links_lose = is_wary or not epochs.up.all()
     rules.lossy = links_lose or not settings.pfc
     rules.loses_silently = links_lose or not (settings.pfc or rules.trimming)
     rules.fabric_recurs &= not (rules.counts_acks and rules.loses_silently)
+    discards = settings.is_multipath and not rules.selective
+    hides_drops = not (settings.pfc or (rules.trimming and rules.counts_acks))
+    if links_lose and not (is_wary or discards or hides_drops):
+        network.epochs["is_lossless"] = np.logical_and.accumulate(epochs.up.all(axis=1))
     reorder_ps = timeout_ps if settings.is_ultra_ethernet else _REORDER_PS * settings.is_multipath
     rules.reorder_ps = reorder_ps if settings.reorder_window_ps is None else settings.reorder_window_ps
     connections["sees_link_events"] = _touching(network, epochs.ports) | _any_hop(
@@ -256,7 +271,7 @@ def _expose(scenario: Scenario, network: Network, epochs: Epochs, timeout_ps: in
     timed |= _touching(network, np.flatnonzero(network.ports["loss_rate"]))
     # A lost pause frame lets a buffer overflow for all who use it.
     loses = rules.loses_silently if rules.counts_acks else rules.lossy
-    timed |= connections["on_fabric"] & (loses or (settings.is_multipath and not rules.selective))
+    timed |= connections["on_fabric"] & (loses or discards)
     connections["timeout_ps"] = timed * np.maximum(timeout_ps, _TIMEOUT_RTTS * connections["base_rtt_ps"])
 
 

@@ -52,9 +52,7 @@ def make_epochs(scenario: Scenario, fabric: Fabric) -> Epochs:
         up[cells] = event.state == "up"
         routed[np.searchsorted(starts_ps, event.at_ps + lag_ps) :, cells[1]] = event.state == "up"
     watching = recording & (telemetry.start_ps <= starts_ps) & (starts_ps < end_ps)
-    last_ps = max((event.at_ps + lag_ps for event in events), default=LONG_AGO)
     rows = Epoch.rows(len(starts_ps), end_ps=[*starts_ps[1:], NEVER], watching=watching)
-    rows["outage_may_end"] = starts_ps < last_ps
     return Epochs(rows, ports, rate_bps, up, routed)
 
 

@@ -9,7 +9,7 @@ from falconsim.engine.model import Model
 from falconsim.kernels.core.kernel import Kernel
 from falconsim.kernels.core.rows import GAVE_UP, NO_ERROR, STALLED, STARVED
 from falconsim.kernels.host.nic import MAX_RETRIES
-from falconsim.kernels.host.sender import MAX_TIMEOUTS
+from falconsim.kernels.host.sender import PATIENCE_PS
 from falconsim.kernels.layout import NEVER, NONE
 from falconsim.units import show_time
 
@@ -39,7 +39,7 @@ class Failure(NamedTuple):
         cut_off = model.catalog.network.connections[self.subjects[0]].sees_link_events
         cause = "a link failure has cut them off" if cut_off else "too much is lost or held up on the way"
         retries = model.scenario.network.retries
-        tries = f"{MAX_TIMEOUTS} timeouts in a row" if retries is None else f"{retries} retries"
+        tries = f"{show_time(PATIENCE_PS)} without progress" if retries is None else f"{retries} retries"
         return f"at {when}, {src} gave up on {dst} after {tries}: {cause}"
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from falconsim.engine.levels import Levels
+from falconsim.engine.levels import LEAST_BUFFER_BYTES, Levels
 from falconsim.errors import InputError, warn
 from falconsim.kernels.core.rows import Port
 from falconsim.kernels.layout import HEADER_BYTES, NEVER, NONE, PFC_BYTES
@@ -18,6 +18,7 @@ from falconsim.units import GBPS, SECOND, show_bytes, suggest
 
 _PAUSE_BITS = 65_535 * 512  # the longest pause of IEEE 802.1Qbb
 _ALPHA_SHIFT = 3
+_BUFFER_BYTES_PER_BPS = 166e6 / 51.2e12  # as in SONiC's files for the Arista 7060X6
 
 
 def make_ports(fabric: Fabric, levels: Levels) -> Any:
@@ -61,9 +62,9 @@ def set_levels(fabric: Fabric, levels: Levels, ports: Any) -> None:
         ports["kmin_bytes"][ports["last_hop"] & ~fabric.is_internal[numbers]] = NEVER
 
 
-def make_switches(fabric: Fabric, network: Network, ports: Any, used: Any) -> Any:
+def make_switches(fabric: Fabric, levels: Levels, ports: Any, used: Any) -> Any:
     """Return a row for each switch. Only those that the `used` ports lead to must have room for their headroom."""
-    nodes = np.flatnonzero(fabric.kinds != Kind.GPU)
+    network, nodes = levels.network, np.flatnonzero(fabric.kinds != Kind.GPU)
     inward = ports[(ports["to_switch"] != NONE) & ~fabric.is_internal]
     kept_bytes = np.bincount(inward["to_switch"], inward["headroom_bytes"] + RESERVED_BYTES, len(nodes)).astype(int)
     on_fabric = fabric.kinds[nodes] == Kind.SWITCH
@@ -83,8 +84,8 @@ def make_switches(fabric: Fabric, network: Network, ports: Any, used: Any) -> An
             f"raise it above {show_bytes(buffers_bytes[switch] - pool_bytes[switch] + least_bytes)}"
             + (f", or set network.buffers.{tier} for such switches alone" if key == "buffer" else "")
         )
-    if network.is_ultra_ethernet and network.ecn is True:
-        _check_marking(fabric, ports[np.unique(used)], pool_bytes)
+    if levels.traits.reads_marks:
+        _check_marking(fabric, network, ports[np.unique(used)], pool_bytes)
     return Switch.rows(
         len(nodes),
         number=np.arange(len(nodes)),
@@ -94,24 +95,35 @@ def make_switches(fabric: Fabric, network: Network, ports: Any, used: Any) -> An
     )
 
 
-def _check_marking(fabric: Fabric, ports: Any, pool_bytes: Any) -> None:
-    """Warn of a switch that cannot queue as much as its marking level."""
+def _check_marking(fabric: Fabric, network: Network, ports: Any, pool_bytes: Any) -> None:
+    """Warn of a port whose queue cannot reach its marking level when two others feed it."""
     ports = ports[ports["kmin_bytes"] < NEVER]
-    for port in ports[ports["kmin_bytes"] > pool_bytes[ports["from_switch"]] >> ports["alpha_shift"].astype(int)][:1]:
+    pool_bytes, parts = pool_bytes[ports["from_switch"]], 1 << ports["alpha_shift"].astype(int)
+    if network.port_buffer_bytes:
+        longest_bytes = np.full(len(ports), 2 * network.port_buffer_bytes)
+    elif network.pfc:
+        longest_bytes = 2 * pool_bytes // (parts + 2)
+    else:
+        longest_bytes = np.minimum(pool_bytes // (parts + 1), ports["queue_limit_bytes"])
+    for port in ports[ports["kmin_bytes"] >= longest_bytes][:1]:
         warn(
-            f"{fabric.names[fabric.source[port['number']]]} cannot queue the {show_bytes(port['kmin_bytes'])} at which "
-            "the profile begins to mark; give levels in network.ecn, or raise network.buffer"
+            f"{fabric.names[fabric.source[port['number']]]} {'pauses' if network.pfc else 'drops'} before it can "
+            f"queue the {show_bytes(port['kmin_bytes'])} at which it begins to mark, so the congestion control may "
+            "never act; give lower levels in network.ecn, or raise the buffer"
         )
 
 
 def _buffers_bytes(fabric: Fabric, network: Network) -> Any:
     """Return each node's buffer. A switch's own entry wins over that of its tier."""
-    sizes_bytes = np.full(len(fabric.kinds), network.buffer_bytes)
+    capacities_bps = np.bincount(fabric.source, fabric.rate_bps * ~fabric.is_internal, len(fabric.kinds))
+    sizes_bytes = np.maximum(capacities_bps * _BUFFER_BYTES_PER_BPS, LEAST_BUFFER_BYTES).astype(int)
+    if network.buffer_bytes:
+        sizes_bytes[:] = network.buffer_bytes
     if network.buffers:
         known = set[str]()
         for node in np.flatnonzero((fabric.kinds == Kind.SWITCH) & ~fabric.is_nic).tolist():
             name, tier = fabric.names[node], _tier_of(fabric.names[node])
-            sizes_bytes[node] = network.buffers.get(name) or network.buffers.get(tier, network.buffer_bytes)
+            sizes_bytes[node] = network.buffers.get(name) or network.buffers.get(tier, sizes_bytes[node])
             known |= {name, tier}
         for key in sorted(network.buffers.keys() - known):
             tiers = sorted({_tier_of(name) for name in known})

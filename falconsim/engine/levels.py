@@ -9,8 +9,11 @@ from falconsim.errors import InputError
 from falconsim.kernels.congestion.api import Traits
 from falconsim.kernels.layout import NEVER
 from falconsim.scenario.network import Network
-from falconsim.units import GBPS, SECOND, US, show_rate
+from falconsim.units import GBPS, MIB, SECOND, US, show_rate
 
+LEAST_BUFFER_BYTES = 32 * MIB
+_SWITCH_MARKING = MIB, 2 * MIB, 0.05
+"""As in SONiC's template for lossless queues, whatever the port's rate."""
 _MARKING_SHARES = 0.2, 0.8
 _LEAST_TIMEOUT_PS, _TIMEOUT_QUEUES = 15 * US, 6
 
@@ -37,7 +40,7 @@ class Levels(NamedTuple):
 
     def timeout_ps(self, rate_bps: int) -> int:
         """Return the retransmission timeout. By default it outlasts a full queue at every hop."""
-        deepest_bytes = max([self.network.buffer_bytes, *self.network.buffers.values()])
+        deepest_bytes = max([self.network.buffer_bytes or LEAST_BUFFER_BYTES, *self.network.buffers.values()])
         queue_bytes = min(self._queue_limit_bytes(rate_bps), deepest_bytes)
         return self.network.timeout_ps or _LEAST_TIMEOUT_PS + _TIMEOUT_QUEUES * queue_bytes * 8 * SECOND // rate_bps
 
@@ -59,9 +62,11 @@ class Levels(NamedTuple):
         if ecn is True and self.network.is_ultra_ethernet:
             low, high = (math.ceil(share * self._packets_in_flight(rate_bps)) for share in _MARKING_SHARES)
             return low * self.frame_bytes, high * self.frame_bytes, 1
+        if ecn is True and traits.marking:
+            low, high, pmax = traits.marking
+            return low * rate_bps // GBPS, high * rate_bps // GBPS, pmax
         if ecn is True:
-            low, high = traits.kmin_bytes_per_gbps, traits.kmax_bytes_per_gbps
-            return low * rate_bps // GBPS, high * rate_bps // GBPS, traits.pmax
+            return _SWITCH_MARKING
         listed = {entry.rate_bps: entry for entry in ecn}
         if not (entry := listed.get(rate_bps) or listed.get(None)):
             raise InputError(f"network.ecn has no levels for ports of {show_rate(rate_bps)}; add an entry")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from falconsim.engine.gates import pack_merging
-from falconsim.kernels.layout import Messages, Need, Run, Stream
+from falconsim.kernels.layout import NEVER, Messages, Need, Run, Stream
 from falconsim.kernels.ragged import joined, offsets
 from falconsim.tree.pattern import NEED, RUN, STREAM, Pattern
 
@@ -45,6 +45,7 @@ def pack(patterns: Sequence[Pattern], payload_bytes: int) -> tuple[Messages, Any
         first_message=messages[first_run[:-1]] - messages[first_run[own_first]],
         messages=np.diff(messages[first_run]),
         packets=np.diff(packets[first_run]),
+        window_packets=np.where(heads["window_bytes"], np.maximum(1, heads["window_bytes"] // payload_bytes), NEVER),
         gpus=np.array([pattern.members for pattern in patterns], int).repeat(np.diff(first_stream)),
         **{name: heads[name] for name in ("src", "dst", "delay_ps")},
     )

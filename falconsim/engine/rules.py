@@ -13,6 +13,7 @@ from falconsim.scenario.scenario import Scenario
 from falconsim.units import US
 
 _NACK_GAP_PS = 500 * US
+_COALESCED_PACKETS = 64  # Linux's software RoCE asks for an acknowledgement so often.
 _ULTRA_ETHERNET_HEADER_BYTES = 64
 _WINDOWS = {
     "own": layout.OWN_WINDOW,
@@ -28,6 +29,7 @@ def make_rules(scenario: Scenario, plugins: PlugIns, classes: int) -> Any:
     _check_combination(network, plugins)
     traits, window = control.traits, _WINDOWS[network.window or control.traits.window]
     least_bytes = _ULTRA_ETHERNET_HEADER_BYTES * network.is_ultra_ethernet
+    needs_each_ack = traits.each_ack or window != layout.NO_WINDOW or network.sprays or network.receiver_credits
     return Rules.rows(
         1,
         payload_bytes=network.payload_bytes,
@@ -36,7 +38,10 @@ def make_rules(scenario: Scenario, plugins: PlugIns, classes: int) -> Any:
         classes=classes,
         window=window,
         window_slack_bytes=(network.payload_bytes - 1) * (traits.whole_packets and window == layout.OWN_WINDOW),
-        ack_every=min(network.ack_every, NEVER),
+        ack_every=min(network.ack_every or (1 if needs_each_ack else _COALESCED_PACKETS), NEVER),
+        nvlink_ack_every=min(network.ack_every or _COALESCED_PACKETS, NEVER),
+        notice_gap_ps=0 if network.sprays else control.parameter("notice_gap_ps"),
+        wake_gap_ps=max(1, traits.wake_gap_ps),
         nack_gap_ps=_NACK_GAP_PS,
         retries=NONE if network.retries is None else network.retries,
         entropies=network.entropies * network.sprays,

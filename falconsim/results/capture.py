@@ -20,6 +20,9 @@ from falconsim.tree.pattern import NEED, RUN, STREAM
 from falconsim.tree.tree import Tree
 from falconsim.units import SECOND
 
+_OWNER_CHANNELS = 1000
+"""Where communicators use the same channel between two GPUs, results number that of each so much higher."""
+
 
 def fidelity_run(model: Model) -> str:
     """It is exact, whatever the scenario asks for, if the network cannot be drafted."""
@@ -134,7 +137,8 @@ def _routes(model: Model) -> dict[str, Any]:
     ports = network.hops["port"][ranges(network.connections["first_hop"], forward)]
     is_named = (ports != NONE) & (ports < len(model.fabric.source))
     hops = np.diff(offsets(is_named)[offsets(forward)])
-    connections = tables.Connections(ends["src"], ends["dst"], ends["channel"], hops, *_first_paths(model))
+    channel = ends["channel"] + _OWNER_CHANNELS * ends["owner"]
+    connections = tables.Connections(ends["src"], ends["dst"], channel, hops, *_first_paths(model))
     return {"connections": connections, "hops": tables.Hops(ports[is_named])}
 
 

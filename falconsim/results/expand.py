@@ -73,7 +73,10 @@ def _side_by_side(record: Record, patterns: Column) -> Pattern:
 
 
 def _rows(table: tuple[Column, ...], chosen: Column, dtype: np.dtype) -> Column:
-    return np.asarray(np.rec.fromarrays([column[chosen] for column in table], dtype=dtype))
+    rows = np.zeros(len(chosen), dtype)
+    for name, column in zip(dtype.names or (), table, strict=False):  # A result keeps no stream's window.
+        rows[name] = column[chosen]
+    return rows
 
 
 def _after(start_ps: Column, offset_ps: Column) -> Column:

@@ -17,7 +17,7 @@ from falconsim.kernels.ragged import joined, offsets
 from falconsim.results.record import About, Column, Compute, JobRow, Ports, Record
 from falconsim.tree.tree import Label
 
-FORMAT, FORMAT_VERSION = "falconsim result", 2
+FORMAT, FORMAT_VERSION = "falconsim result", 3
 
 _TABLES = {
     name: kind for name, kind in get_type_hints(Record).items() if hasattr(kind, "_fields") and kind is not About
@@ -70,10 +70,20 @@ def _get_record(file: h5py.File, path: Path) -> Record:
     return Record(
         compute=lambda: compute,
         about=_take_in(json.loads(file["about"][:].tobytes())),
-        scenario=file["scenario"][:].tobytes().decode(),
+        scenario=_get_scenario(file),
         steps_ps=_steps_reader(file, path),
         **{table: _get(file[table], kind) for table, kind in _TABLES.items()},
     )
+
+
+def _get_scenario(file: h5py.File) -> str:
+    """Return the scenario's JSON. Before format 3, DCQCN had no limit on notices and no byte counter."""
+    text: str = file["scenario"][:].tobytes().decode()
+    if file.attrs["format_version"] >= 3:
+        return text
+    tables = json.loads(text)
+    tables["network"]["dcqcn"] |= {"notice_gap": 0, "byte_counter": 0}
+    return json.dumps(tables)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from falconsim.scenario.base import MAX_GPUS, JobSection, resolve
-from falconsim.units import Bytes, Count, Index, Section, suggest
+from falconsim.units import GIB, KIB, MIB, Bytes, Count, Index, Section, suggest
 
 Op = Literal["all-reduce", "all-gather", "reduce-scatter", "broadcast", "all-to-all", "send-receive"]
 
@@ -59,9 +59,17 @@ class NcclSettings(Section):
         "auto", description="NCCL's protocol. `none` has no latency and sends each step as one message."
     )
     channels: Count | None = Field(
-        None, le=64, description="Parallel rings, trees or queue pairs; by default two for each NIC, or one on NVLink."
+        None, le=64, description="Parallel rings, trees or queue pairs; by default as many as NCCL would take."
+    )
+    buffer_size_bytes: Bytes = Field(
+        4 * MIB, ge=64 * KIB, le=GIB, description="As `NCCL_BUFFSIZE`: the eight slots of a connection under `simple`."
     )
     pxn: bool = Field(True, description="Whether an all-to-all crosses rails over NVLink rather than the spines.")
+
+    @property
+    def send_ranks(self) -> int:
+        """The size of the communicator in which a lone send takes place."""
+        return 2
 
     @field_validator("algorithm", mode="wrap")
     @classmethod

@@ -24,6 +24,9 @@ class ListedFlow(Section):
     start_ps: Time = Field(0, description="Counts from the job's start, or from the end of the last in `after`.")
     name: str | None = Field(None, description="For `after`, and its label in results.")
     after: tuple[str, ...] = Field((), description="The names of the flows of this list that must arrive first.")
+    connection: str | None = Field(
+        None, description="Flows between the same GPUs that name the same one share a queue pair; others open new ones."
+    )
 
     @model_validator(mode="after")
     def _check(self) -> Self:

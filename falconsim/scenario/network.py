@@ -9,7 +9,7 @@ from falconsim.kernels.plugins.plugin import PlugIn, PlugIns
 from falconsim.scenario.algorithms import Algorithms, choices, find_algorithm, load_plugins
 from falconsim.scenario.base import InputPath
 from falconsim.scenario.profile import ULTRA_ETHERNET, with_profile
-from falconsim.units import KIB, MIB, MS, US, Bytes, Count, Index, Rate, Section, Time
+from falconsim.units import KIB, MS, US, Bytes, Count, Index, Rate, Section, Time
 
 MAX_LINK_EVENTS = 256
 
@@ -41,7 +41,9 @@ class Network(Algorithms):
     )
     simai_config: InputPath | None = Field(None, description="SimAI's configuration file, for the keys left out here.")
     payload_bytes: Bytes = Field(4096, ge=1, le=256 * KIB, description="Largest payload of a packet.")
-    buffer_bytes: Bytes = Field(32 * MIB, ge=1, description="Memory of each fabric switch.")
+    buffer_bytes: Bytes | None = Field(
+        None, ge=1, description="Memory of each fabric switch; by default 3.24 MB for each Tbps, and 32 MiB at least."
+    )
     buffers: dict[str, Annotated[Bytes, Field(ge=1)]] = Field(
         default_factory=dict,
         description='In place of `buffer`, for a tier or one switch, as in { spine = "64MiB", leaf3 = "8MiB" }.',
@@ -70,7 +72,7 @@ class Network(Algorithms):
         default_factory=dict, description="Parameters of the plug-ins that are chosen."
     )
     congestion_state: Literal["per-operation", "per-connection"] = Field(
-        "per-operation", description="Whether a connection keeps its congestion state from one operation to the next."
+        "per-connection", description="Whether a connection keeps its congestion state from one operation to the next."
     )
     window: Literal["none", "fixed", "variable"] | None = Field(
         None, description="One bandwidth-delay product, fixed or scaled by the rate; by default the algorithm's choice."
@@ -80,7 +82,7 @@ class Network(Algorithms):
     )
     pacing: bool = Field(True, description="If false, only the window limits a flow.")
     ecn: bool | tuple[EcnLevels, ...] = Field(
-        True, description="Marking: the algorithm's levels, none, or levels for each port rate."
+        True, description="Marking: the default levels, none, or levels for each port rate."
     )
     pfc: bool = Field(True, description="If false, fabric switches drop what does not fit.")
     trimming: bool = Field(False, description="Without PFC: forward the header of a packet that does not fit.")
@@ -104,12 +106,16 @@ class Network(Algorithms):
         MS, ge=US, le=10_000 * MS, description="Retransmission timer; at least four round trips."
     )
     retries: Index | None = Field(
-        None, le=10**6, description="After so many timeouts in a row, the next one fails the job, as on a real NIC."
+        None,
+        le=10**6,
+        description="After so many timeouts in a row, the next fails the job; by default 34 s do.",
     )
     reorder_window_ps: Time | None = Field(
         None, description="How late a packet may be before selective recovery resends it; 0 with ECMP, or else 50us."
     )
-    ack_every: Count = Field(1, description="Packets for each acknowledgement.")
+    ack_every: Count | None = Field(
+        None, description="Packets for each acknowledgement; by default 64, or 1 if the algorithm needs each."
+    )
     acks_pausable: bool | None = Field(
         None, description="Whether a pause holds a NIC's acknowledgements; by default the algorithm's choice."
     )
@@ -122,7 +128,7 @@ class Network(Algorithms):
     link_events: tuple[LinkEvent, ...] = Field(
         (), max_length=MAX_LINK_EVENTS, description="Links that fail, slow down or return."
     )
-    convergence_ps: Time = Field(0, description="How long after a link fails or returns the routes change.")
+    convergence_ps: Time = Field(30 * MS, description="How long after a link fails or returns the routes change.")
     randomness: Literal["per-connection", "per-operation"] = Field(
         "per-connection", description="Whether repeats on one connection see the same draws, which allows reuse."
     )

@@ -16,6 +16,8 @@ def with_profile(table: Mapping[str, Any]) -> dict[str, Any]:
     is_lossless = table.get("pfc") is True
     defaults: dict[str, Any] = {"congestion_control": "nscc", "recovery": "selective", "timeout": None, "pfc": False}
     defaults |= {
+        "congestion_state": "per-operation",
+        "convergence": 0,
         "trimming": not is_lossless,
         "path_selection": "reps" if table.get("routing", "ecmp") == "ecmp" else "fixed",
     }

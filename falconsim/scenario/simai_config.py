@@ -18,6 +18,14 @@ from falconsim.units import MIB, parse_bytes, parse_rate, parse_time, suggest
 
 Words = list[str]
 
+AS_IN_NS3: dict[str, Any] = {
+    "congestion_state": "per-operation",
+    "ack_every": 1,
+    "convergence": 0,
+    "dcqcn": {"notice_gap": 0, "byte_counter": 0},
+}
+"""The keys of [network] under which a NIC acts as in HPCC's ns-3 program, which SimAI is built on."""
+
 _ALGORITHMS = {"0": "none", "1": "dcqcn", "3": "hpcc", "7": "timely", "8": "dctcp"}
 # Outputs, monitors, and settings that no packet of ours depends on.
 _UNUSED_ENDINGS = ("_FILE", "MON_START", "MON_END", "_MON_INTERVAL")
@@ -152,7 +160,7 @@ def _read_settings(path: Path) -> dict[str, Any]:
 
 
 def _translate(settings: Mapping[str, Any], path: Path) -> dict[str, Any]:
-    table = {key: settings[name] for name, (key, _) in _SETTINGS.items() if key and name in settings}
+    table = AS_IN_NS3 | {key: settings[name] for name, (key, _) in _SETTINGS.items() if key and name in settings}
     if settings.keys() & {"HAS_WIN", "VAR_WIN"}:
         table["window"] = ("variable" if settings.get("VAR_WIN") else "fixed") if settings.get("HAS_WIN", 1) else "none"
     if settings.get("L2_ACK_INTERVAL", 0) > table.get("payload", math.inf) > 0:
@@ -163,7 +171,7 @@ def _translate(settings: Mapping[str, Any], path: Path) -> dict[str, Any]:
         table["ecn"] = _ecn_levels(settings, path)
     algorithm = table.get("congestion_control", "dcqcn")
     if parameters := {key: settings[name] for name, key in _PARAMETERS[algorithm].items() if name in settings}:
-        table[algorithm] = parameters
+        table[algorithm] = table.get(algorithm, {}) | parameters
     return table
 
 

@@ -91,6 +91,10 @@ class TrainingJob(NcclSettings, JobSection):
     compute_jitter: float = Field(0.0, ge=0, lt=1, description="Each compute time varies by up to this share, seeded.")
     layer_times: InputPath | None = Field(None, description="A CSV of measured times, in place of the compute model.")
 
+    @property
+    def send_ranks(self) -> int:
+        return self.pp
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.virtual_stages > 1 and self.pp == 1:

@@ -33,7 +33,7 @@ def _sort_active(scheduler: Scheduler) -> None:
 
 @compiled
 def _can_move(scheduler: Scheduler, e: int) -> bool:
-    """Return whether a kernel may move now. Moving discards its checkpoint, so it must not be past the verified time."""
+    """Return whether a kernel may move. That discards its checkpoint, so it must not be past the verified time."""
     coordinator = scheduler.coordinator
     execution = coordinator.executions[e]
     is_usual = execution.subtask != NONE and not execution.must_restore and execution.careful_ps <= execution.now_ps

@@ -25,18 +25,18 @@ def transfer_ps(tuned: Tuned) -> float:
 
 def deepep_ps(plan: Plan, op: str, layout: Layout) -> float:
     """Of a "dispatch" or a "combine", if each visit chose evenly among the groups that are open to its token."""
-    model, deepep = plan.model, deepep_of(plan)
-    servers, size_bytes = len(layout.islands), plan.own_tokens * deepep.token_bytes(op, model.top_k)
+    model, deepep, shards = plan.model, deepep_of(plan), plan.dispatch_shards
+    servers, size_bytes = len(layout.islands), plan.own_tokens * deepep.token_bytes(op, shards * model.top_k)
 
     def reached(parts: int) -> float:
         offered = max(parts * model.open_groups / model.expert_groups, min(parts, model.open_groups))
         return offered * (1 - (1 - 1 / offered) ** model.top_k)
 
     if deepep.mode == "normal":
-        far, near, rate_bps = reached(servers), reached(layout.members), kernel_rate_bps(op, layout)
+        far, near, rate_bps = reached(servers), shards * reached(plan.spec.ep), kernel_rate_bps(op, layout)
         launch_ps = LAUNCH_PS[deepep.mode] + (0 if layout.local else NOTIFY_PS)
     else:
-        far, near, rate_bps = model.top_k, model.top_k / servers, layout.nvlink_rate_bps
+        far, near, rate_bps = shards * model.top_k, shards * model.top_k / servers, layout.nvlink_rate_bps
         launch_ps = LAUNCH_PS[deepep.mode]
     network_ps = wire_ps(size_bytes * far * (1 - 1 / servers), layout.nic_rate_bps)
     return launch_ps + max(network_ps, wire_ps(size_bytes * near * (1 - 1 / layout.nics), rate_bps))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from falconsim.kernels.ragged import offsets
 from falconsim.tree.merging import Merging
 
-STREAM = np.dtype([("src", "i4"), ("dst", "i4"), ("channel", "i4"), ("delay_ps", "i8")])
+STREAM = np.dtype([("src", "i4"), ("dst", "i4"), ("channel", "i4"), ("delay_ps", "i8"), ("window_bytes", "i8")])
 RUN = np.dtype([("stream", "i4"), ("count", "i8"), ("bytes", "i8")])
 NEED = np.dtype([("stream", "i4"), ("upstream", "i4"), ("lag", "i8")])
 
@@ -38,6 +38,8 @@ class Stream(NamedTuple):
     """(index of the upstream in the pattern, lag)."""
     channel: int = 0
     delay_ps: int = 0
+    window_bytes: int = 0
+    """The most that it may have unacknowledged, or 0 for no limit."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +63,7 @@ class Pattern:
         cls, kind: str, size_bytes: int, members: int, streams: Iterable[Stream], merging: Merging | None = None
     ) -> "Pattern":
         listed = list(streams)
-        heads = [(s.src, s.dst, s.channel, s.delay_ps) for s in listed]
+        heads = [(s.src, s.dst, s.channel, s.delay_ps, s.window_bytes) for s in listed]
         runs = [(i, count, size) for i, s in enumerate(listed) for count, size in s.runs if count]
         needs = [(i, upstream, lag) for i, s in enumerate(listed) for upstream, lag in s.needs]
         return cls(
@@ -128,4 +130,4 @@ class Pattern:
 @lru_cache(maxsize=1024)
 def _one_stream(channel: int, delay_ps: int) -> NDArray[np.void]:
     """Shared, since a job of flows has a pattern for each of its many sizes."""
-    return np.array([(0, 1, channel, delay_ps)], STREAM)
+    return np.array([(0, 1, channel, delay_ps, 0)], STREAM)

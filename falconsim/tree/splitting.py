@@ -24,7 +24,7 @@ def split_evenly(patterns: Sequence[Pattern], parts: int) -> list[Pattern]:
 
 
 def split_streams(patterns: Sequence[Pattern], counts: NDArray[np.int64], weights: NDArray[np.int64]) -> list[Pattern]:
-    """Each stream becomes several, which share each of its messages. Part p of n takes the channel n x channel + p.
+    """Each stream becomes several, which share its messages and window. Part p of n takes channel n x channel + p.
 
     `counts` has the number of parts for each stream of each pattern, and `weights` an entry for each part. A message
     that needed another needs all of its parts. There may be a pattern for every flow, so all are split at once.
@@ -41,6 +41,8 @@ def split_streams(patterns: Sequence[Pattern], counts: NDArray[np.int64], weight
         )
     streams = joined([each.streams for each in patterns], STREAM).repeat(counts)
     streams["channel"] = streams["channel"] * counts.repeat(counts) + _places(counts)
+    shares = weights / np.diff(offsets(weights)[first_part]).repeat(counts)
+    streams["window_bytes"] = np.ceil(streams["window_bytes"] * shares)
     bounds = first_part[first_stream]
     all_streams = [streams[first:end] for first, end in pairwise(bounds.tolist())]
     all_runs = _by_pattern(_split_runs(runs, counts, weights), bounds, ("stream",))

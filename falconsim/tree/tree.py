@@ -21,6 +21,7 @@ from falconsim.tree.splitting import split_evenly
 MAX_OPERATIONS = 100_000_000
 MAX_MESSAGES = 500_000_000
 """Of one operation."""
+_SENDS = ("send", "send-receive", "all-to-all", "gather", "scatter")
 
 
 class Label(NamedTuple):
@@ -37,6 +38,8 @@ class Label(NamedTuple):
 class Shapes:
     pattern: NDArray[np.int64]
     priority: NDArray[np.int64]
+    owner: NDArray[np.int64]
+    """Shapes with the same owner share queue pairs."""
     first_gpu: NDArray[np.int64]
     gpus: NDArray[np.int64]
     """Of all groups; a shape's members begin at its `first_gpu`."""
@@ -66,6 +69,8 @@ class _Block(NamedTuple):
     """The shapes and operations of one communicator or step graph, numbered within it."""
 
     job: int
+    name: str | None
+    """The communicator's, or None for a step graph."""
     priority: int | None
     """None for the job's own."""
     gpus: NDArray[np.int64]
@@ -93,6 +98,7 @@ def grow_tree(jobs: Sequence[Job], queue_pairs: int = 1) -> Tree:
         joined(
             [np.full(len(block.shape_pattern), priority) for block, priority in zip(blocks, priorities, strict=True)]
         ),
+        _find_owners(blocks, patterns.distinct),
         joined([block.shape_gpu + first for block, first in zip(blocks, first_gpus, strict=False)]),
         joined([block.gpus for block in blocks]),
     )
@@ -104,6 +110,24 @@ def grow_tree(jobs: Sequence[Job], queue_pairs: int = 1) -> Tree:
         joined([block.operation_shape + first for block, first in zip(blocks, first_shapes, strict=False)], np.int32),
         joined([block.operation_label for block in blocks], np.int32),
     )
+
+
+def _find_owners(blocks: Sequence[_Block], patterns: Sequence[Pattern]) -> NDArray[np.int64]:
+    """Return each shape's owner. As in NCCL, a communicator has queue pairs for collectives, and others for sends.
+
+    A step graph names no communicators, so each group that its collectives use counts as one.
+    """
+    is_send = np.array([pattern.kind in _SENDS for pattern in patterns], bool)
+    numbers: dict[tuple[object, ...], int] = {}
+    owners = []
+    for block in blocks:
+        sends = is_send[block.shape_pattern]
+        own = 2 * numbers.setdefault((block.job, block.name), len(numbers)) + sends
+        for shape in np.flatnonzero(~sends).tolist() if block.name is None else ():
+            group = block.gpus[block.shape_gpu[shape] :][: patterns[block.shape_pattern[shape]].members]
+            own[shape] = 2 * numbers.setdefault((block.job, group.tobytes()), len(numbers))
+        owners.append(own)
+    return joined(owners)
 
 
 class _Patterns:
@@ -123,13 +147,15 @@ class _Patterns:
 def _communicator_block(job: int, communicator: Communicator, patterns: _Patterns, labels: dict[Label, int]) -> _Block:
     (groups, members), (pattern, group, shape) = communicator.groups.shape, _find_shapes(communicator, patterns)
     label = _number_labels(job, communicator, labels).repeat(groups)
-    return _Block(job, communicator.priority, communicator.groups, pattern, group * members, shape, label)
+    return _Block(
+        job, communicator.name, communicator.priority, communicator.groups, pattern, group * members, shape, label
+    )
 
 
 def _graph_block(job: int, own: Operations, patterns: _Patterns, labels: dict[Label, int]) -> _Block:
     pattern = np.array([patterns.number(each) for each in own.patterns], np.int64)[own.shape_pattern]
     label = np.array([labels.setdefault(Label(job, 0, own.phase, *name), len(labels)) for name in own.names], np.int32)
-    return _Block(job, None, own.gpus, pattern, offsets(own.shape_members)[:-1], own.shape, label[own.name])
+    return _Block(job, None, None, own.gpus, pattern, offsets(own.shape_members)[:-1], own.shape, label[own.name])
 
 
 def _number_labels(job: int, communicator: Communicator, labels: dict[Label, int]) -> NDArray[np.int32]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -34,10 +35,11 @@ def build(spec: Flows, site: Site, job: Job, sizes: SizeDistribution | None = No
     if spec.flows is not None:
         listed = [Flow(flow.src, flow.dst, flow.size_bytes, flow.start_ps) for flow in spec.flows]
         placed = on_gpus(listed, gpus := site.place(spec, shared=True))
+        channels = number_pairs(listed, [flow.connection for flow in spec.flows])
         if any(flow.name is not None for flow in spec.flows):
-            job.graph = _link_flows(spec, listed, gpus, site)
+            job.graph = _link_flows(spec, listed, channels, gpus, site)
         else:
-            add_flows(job, placed)
+            add_flows(job, placed, channels)
         return
     gpus = _place(spec, site)
     size = spec.size_bytes or 0
@@ -64,14 +66,17 @@ def add_flows(job: Job, flows: Sequence[Flow], channels: Sequence[int] | None = 
     senders.operate(pairs, patterns, name="flow")
 
 
-def number_pairs(flows: Sequence[Flow]) -> list[int]:
-    """For each flow, how many earlier ones join the same two GPUs."""
-    seen: Counter[tuple[int, int]] = Counter()
-    numbers = []
-    for flow in flows:
-        numbers.append(seen[flow.src, flow.dst])
-        seen[flow.src, flow.dst] += 1
-    return numbers
+def number_pairs(flows: Sequence[Flow], names: Sequence[str | None] = ()) -> list[int]:
+    """Return each flow's channel. It is the next one between its GPUs, unless it names an earlier flow's connection."""
+    opened: Counter[tuple[int, int]] = Counter()
+    named: dict[tuple[int, int, str], int] = {}
+    channels = []
+    for flow, name in zip_longest(flows, names):
+        unused = opened[flow.src, flow.dst]
+        channel = unused if name is None else named.setdefault((flow.src, flow.dst, name), unused)
+        opened[flow.src, flow.dst] += channel == unused
+        channels.append(channel)
+    return channels
 
 
 def on_gpus(flows: Sequence[Flow], gpus: Sequence[int]) -> list[Flow]:
@@ -82,7 +87,7 @@ def on_gpus(flows: Sequence[Flow], gpus: Sequence[int]) -> list[Flow]:
     return [Flow(gpus[flow.src], gpus[flow.dst], flow.size_bytes, flow.start_ps) for flow in flows]
 
 
-def _link_flows(spec: Flows, listed: Sequence[Flow], gpus: Sequence[int], site: Site) -> StepGraph:
+def _link_flows(spec: Flows, listed: Sequence[Flow], channels: list[int], gpus: Sequence[int], site: Site) -> StepGraph:
     """For a list in which flows have names, and so may wait for each other."""
     names, name = np.unique([flow.name or "flow" for flow in spec.flows or ()], return_inverse=True)
     earlier, later = list_waits(spec.awaited_flows())
@@ -90,7 +95,7 @@ def _link_flows(spec: Flows, listed: Sequence[Flow], gpus: Sequence[int], site: 
     steps["gpu"], steps["dst"], steps["amount"], starts_ps = np.array(listed, np.int64).T
     steps["verb"], steps["name"], waits["earlier"], waits["later"] = SEND, name, earlier, later
     table = StepTable(steps, waits, names.tolist())
-    return make_graph(table, gpus, site, Nccl(site), "flows", starts_ps, number_pairs(listed))
+    return make_graph(table, gpus, site, Nccl(site), "flows", starts_ps, channels)
 
 
 def _place(spec: Flows, site: Site) -> list[int]:

@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal, get_args
 from falconsim.kernels.fields import Instant, PacketNumber
 from falconsim.kernels.host.rows import Ack, PathChoice, Receiver, Sender
 from falconsim.kernels.jit import Record, compiled
-from falconsim.kernels.layout import MAX_STAMPS, NEVER
+from falconsim.kernels.layout import LAST_PS, MAX_STAMPS, NEVER
 from falconsim.kernels.switch.rows import Departure, Junction
 from falconsim.units import Section
 
@@ -46,6 +46,7 @@ BytePerEntropy = Annotated[Any, ("i1", MAX_TRACKED_ENTROPIES)]
 
 Window = Literal["own", "none", "fixed", "variable"]
 _MAX_OVERHEAD_BYTES = 9000
+_USUAL_MARKING = 4000, 16_000, 0.2
 
 
 class Parameters(Section):
@@ -69,9 +70,16 @@ class Traits:
     retimed: bool = False
     """A new rate also changes the gap in progress."""
     acks_pausable: bool = True
-    kmin_bytes_per_gbps: int = 4000
-    kmax_bytes_per_gbps: int = 16_000
-    pmax: float = 0.2
+    each_ack: bool = True
+    """It needs an acknowledgement for each packet, so they are not coalesced by default."""
+    reads_marks: bool = True
+    """It acts on ECN, so switches that cannot mark draw a warning."""
+    kmin_bytes_per_gbps: int | None = None
+    kmax_bytes_per_gbps: int | None = None
+    pmax: float | None = None
+    """Marking levels of its own, in place of the switch's. Those that it leaves out are then 4000, 16000 and 0.2."""
+    wake_gap_ps: int = 0
+    """A flow that waits is woken by the timer, but no sooner than this. It saves events if the timer is quick."""
     shifts: bool = False
     """The hooks use times and packet numbers only in differences, and keep them only in `Instant` and `PacketNumber`
     fields. This allows fast-forward."""
@@ -87,5 +95,15 @@ class Traits:
             raise ValueError(f"window must be one of {', '.join(get_args(Window))}")
         if not (0 <= self.data_option_bytes <= _MAX_OVERHEAD_BYTES and 1 <= self.ack_bytes <= _MAX_OVERHEAD_BYTES):
             raise ValueError(f"data_option_bytes must be 0, and ack_bytes 1, to {_MAX_OVERHEAD_BYTES}")
-        if not (0 <= self.kmin_bytes_per_gbps <= self.kmax_bytes_per_gbps <= 10**9 and 0 <= self.pmax <= 1):
+        if not 0 <= self.wake_gap_ps <= LAST_PS:
+            raise ValueError("wake_gap_ps must be a time from 0")
+        low, high, pmax = self.marking or _USUAL_MARKING
+        if not (0 <= low <= high <= 10**9 and 0 <= pmax <= 1):
             raise ValueError("marking needs 0 <= kmin_bytes_per_gbps <= kmax_bytes_per_gbps <= 1e9, and pmax 0 to 1")
+
+    @property
+    def marking(self) -> tuple[Any, ...] | None:
+        """Its own two levels and the chance of a mark, if it has any."""
+        given = self.kmin_bytes_per_gbps, self.kmax_bytes_per_gbps, self.pmax
+        filled = tuple(usual if own is None else own for own, usual in zip(given, _USUAL_MARKING, strict=True))
+        return None if given == (None, None, None) else filled

@@ -14,7 +14,7 @@ from falconsim.kernels.congestion.api import (
 )
 from falconsim.units import GBPS, SECOND, Index, Rate, Section
 
-TRAITS = Traits(window="variable", data_option_bytes=42, ack_bytes=88, stamps=True, retimed=True)
+TRAITS = Traits(window="variable", data_option_bytes=42, ack_bytes=88, stamps=True, retimed=True, reads_marks=False)
 
 
 class Parameters(Section):

@@ -2,4 +2,4 @@
 
 from falconsim.kernels.congestion.api import Traits
 
-TRAITS = Traits(window="none", acks_pausable=False, shifts=True, marks_only=True)
+TRAITS = Traits(window="none", acks_pausable=False, each_ack=False, reads_marks=False, shifts=True, marks_only=True)

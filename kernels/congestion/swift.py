@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 from falconsim.kernels.congestion.api import NEVER, Ack, Instant, Record, Sender, Traits, compiled
 from falconsim.units import NS, SECOND, US, Count, Section, Time
 
-TRAITS = Traits(data_option_bytes=8, retimed=True, acks_pausable=False, shifts=True)
+TRAITS = Traits(data_option_bytes=8, retimed=True, acks_pausable=False, reads_marks=False, shifts=True)
 
 
 class Parameters(Section):

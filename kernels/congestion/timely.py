@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from falconsim.kernels.congestion.api import Ack, PacketNumber, Record, Sender, Traits, compiled
 from falconsim.units import GBPS, NS, US, Index, Rate, Section, Time
 
-TRAITS = Traits(window="none", data_option_bytes=8, acks_pausable=False, shifts=True)
+TRAITS = Traits(window="none", data_option_bytes=8, acks_pausable=False, reads_marks=False, shifts=True)
 
 
 class Parameters(Section):

@@ -133,7 +133,9 @@ def _follow_epoch(net: Net, index: int) -> None:
 def enter_epoch(net: Net, number: int) -> None:
     """Make an epoch the present one."""
     clock, epoch = net.clock, net.network.epochs[number]
-    clock.epoch, clock.watching, clock.outage_may_end = number, epoch.watching, epoch.outage_may_end
+    clock.epoch = number
+    clock.watching = epoch.watching
+    clock.is_lossless = epoch.is_lossless
     for index in range(net.used.ports):
         _follow_epoch(net, index)
 

@@ -243,7 +243,7 @@ class Clock(Record):
     agreed_ps: int  # where all partitions begin their next window
     agreed_events: int  # summed over them
     watching: bool
-    outage_may_end: bool
+    is_lossless: bool  # as in its epoch
     fast_forward: bool
     may_park: bool  # A skip that would end after `until_ps` waits for a later call.
     stops_exactly: bool  # It runs as one LP, and stops at the very picosecond of a leave or an error.

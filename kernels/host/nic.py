@@ -36,12 +36,18 @@ def _window_is_full(net: Net, f: int) -> bool:
 
 
 @inlined
-def _can_send(net: Net, f: int) -> bool:
+def _has_packet(net: Net, f: int) -> bool:
+    """Return whether the flow has a packet that its library and its credit allow."""
+    tx = net.tx[f]
+    has_new = tx.next < tx.sendable and tx.next - tx.acked < tx.window_packets
+    return (has_new or tx.lost > 0) and tx.credit_bytes > 0
+
+
+@inlined
+def _is_held_by_window(net: Net, f: int) -> bool:
     """A full window blocks only while an acknowledgement is due, or thinned ones could leave it shut for good."""
     tx = net.tx[f]
-    if (tx.next >= tx.sendable and tx.lost == 0) or tx.credit_bytes <= 0:
-        return False
-    return not _window_is_full(net, f) or tx.requested <= tx.acked or (net.rules.counts_acks and tx.requests == 0)
+    return _window_is_full(net, f) and tx.requested > tx.acked and not (net.rules.counts_acks and tx.requests == 0)
 
 
 @inlined
@@ -73,16 +79,29 @@ def _leave_queue(net: Net, queue: Queue) -> int:
 
 
 @inlined
+def _wait(net: Net, f: int, until_ps: int) -> None:
+    """Have the flow woken at a time, or sooner by its congestion control's timer, which may let it go."""
+    tx, timer_ps = net.tx[f], net.senders[f].timer_ps
+    if timer_ps != NEVER:
+        until_ps = min(until_ps, max(tx.origin_ps + timer_ps, net.clock.now_ps + net.rules.wake_gap_ps))
+    if until_ps != NEVER and (tx.state == IDLE or until_ps < tx.pace_ps):
+        tx.state = PACED
+        tx.pace_ps = until_ps
+        set_timer(net, tx.port, until_ps, PACE, tx.identity, f)
+
+
+@inlined
 def line_up(net: Net, f: int, served: bool) -> None:
-    """Queue the flow at its port if it may send by the time that is free, or else set its pacing timer."""
+    """Queue the flow at its port if it may send by the time that is free, or else let it wait."""
     tx = net.tx[f]
-    if tx.state == READY or not _can_send(net, f):
+    if tx.state == READY or not _has_packet(net, f):
         return
-    if tx.send_ps <= max(net.clock.now_ps, net.ports[tx.port].busy_until_ps):
+    if _is_held_by_window(net, f):
+        _wait(net, f, NEVER)
+    elif tx.send_ps <= max(net.clock.now_ps, net.ports[tx.port].busy_until_ps):
         _join_queue(net, f, served)
-    elif tx.state == IDLE or tx.send_ps < tx.pace_ps:
-        tx.state, tx.pace_ps = PACED, tx.send_ps
-        set_timer(net, tx.port, tx.pace_ps, PACE, tx.identity, f)
+    else:
+        _wait(net, f, tx.send_ps)
 
 
 @compiled
@@ -100,7 +119,7 @@ def _note_resent(net: Net, f: int, psn: int, end: int) -> None:
     """Without congestion control, the one packet that is needed can be dropped each time, and no timer ever fires."""
     tx = net.tx[f]
     net.counts[tx.port].retransmissions += min(end, tx.high) - psn
-    tx.retries += psn == tx.acked and not net.clock.outage_may_end
+    tx.retries += psn == tx.acked
     if tx.retries >= MAX_RETRIES:
         report_error(net, STARVED, f)
 
@@ -179,7 +198,7 @@ def _send_data(net: Net, index: int) -> bool:
         f = _leave_queue(net, net.queues[q])
         tx = net.tx[f]
         catch_up(net, f, net.clock.now_ps)
-        if tx.send_ps <= net.clock.now_ps and _can_send(net, f):
+        if tx.send_ps <= net.clock.now_ps and _has_packet(net, f) and not _is_held_by_window(net, f):
             launch(net, index, _next_packet(net, f))
             line_up(net, f, True)
             return True
@@ -215,12 +234,24 @@ def offer(net: Net, f: int, choice: int) -> None:
         wake_when_free(net, tx.port)
 
 
+@compiled
+def _wake(net: Net, f: int) -> None:
+    """Fire the congestion control's timer. A higher rate shortens what is left of the gap in progress."""
+    tx, sender, now_ps = net.tx[f], net.senders[f], net.clock.now_ps
+    old_rate_bps = sender.rate_bps
+    catch_up(net, f, now_ps)
+    if sender.rate_bps > old_rate_bps and tx.send_ps > now_ps:
+        tx.send_ps = now_ps + int((tx.send_ps - now_ps) * (old_rate_bps / sender.rate_bps))
+
+
 @inlined
 def end_pacing(net: Net, f: int) -> int:
-    """Returns the port to serve, or NONE."""
+    """End a flow's wait. Return the port to serve, or NONE."""
     tx = net.tx[f]
     if tx.state != PACED or tx.pace_ps != net.clock.now_ps:
         return NONE
     tx.state = IDLE
+    if tx.send_ps != tx.pace_ps and tx.acked < tx.packets:
+        _wake(net, f)
     line_up(net, f, False)
     return tx.port if tx.state == READY else NONE

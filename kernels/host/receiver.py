@@ -33,7 +33,7 @@ def _take_selectively(net: Net, rx: Rx, packet: Packet) -> bool:
     # A sender that has asked may be waiting for all that came before, so it also hears when the last gap closes.
     closes = rx.asked and not rx.early
     rx.asked = (rx.asked or packet.flags & WANTS_ACK != 0) and rx.early > 0
-    is_due = had == 0 or had == rx.expected + rx.early or rx.unanswered >= net.rules.ack_every
+    is_due = had == 0 or had == rx.expected + rx.early or rx.unanswered >= rx.ack_every
     return is_due or closes or packet.flags & (WANTS_ACK | MARKED) != 0
 
 
@@ -67,6 +67,16 @@ def _tally_goodput(net: Net, rx: Rx, packet: Packet) -> None:
     rx.tally = tally(net, GOODPUT_SAMPLE, net.flows[packet.flow].connection, payload_bytes, rx.tally)
 
 
+@compiled
+def _limit_notices(net: Net, rx: Rx, packet: Packet) -> None:
+    """Forget a mark that comes too soon after the last one that was reported."""
+    if net.clock.now_ps < rx.notice_ps:
+        packet.flags &= ~MARKED
+        packet.marks = 0
+    else:
+        rx.notice_ps = net.clock.now_ps + net.rules.notice_gap_ps
+
+
 @inlined
 def _answer(net: Net, rx: Rx, p: int) -> None:
     """The packet turns into its acknowledgement, keeping its entropy, marks and stamps."""
@@ -76,7 +86,7 @@ def _answer(net: Net, rx: Rx, p: int) -> None:
     if rx.counts_acks:
         fill_sack(net, rx, p)
     if packet.packets > 1:
-        size_bytes *= max(packet.packets // net.rules.ack_every, packet.marks, 1)
+        size_bytes *= max(packet.packets // rx.ack_every, packet.marks, 1)
     send_back(net, rx, p, size_bytes)
 
 
@@ -86,8 +96,10 @@ def receive_data(net: Net, p: int) -> bool:
     packet = net.packets[p]
     f, demand, flags, rx = packet.flow, packet.ahead, packet.flags, net.rx[packet.flow]
     had = rx.expected + rx.early
+    if flags & MARKED:
+        _limit_notices(net, rx, packet)
     if packet.psn == rx.expected and not (flags & TRIMMED | rx.early | rx.counts_acks):
-        answers = flags & (WANTS_ACK | MARKED) != 0
+        answers = packet.flags & (WANTS_ACK | MARKED) != 0
         rx.expected += packet.packets
         rx.nack_until_ps = LONG_AGO
     else:

@@ -42,6 +42,7 @@ class Tx(Record):
     full_from: Derived[int]  # packets known to be full and not the last of a message
     full_until: Derived[int]
     ack_every: Setting[int]
+    window_packets: Setting[int]  # as its stream's
     header_bytes: Setting[I32]
     port: Setting[PortRow]
     first_hop: Setting[HopRow]
@@ -64,8 +65,9 @@ class Tx(Record):
     deadline_ps: Deadline = LONG_AGO
     last_sent_ps: Instant = LONG_AGO  # noted only where a new rate changes the gap in progress
     heard_ps: Instant = LONG_AGO  # of its last train, while a draft has it slowed
+    waited_ps: int  # without progress, by the time that the next timeout comes; 0 before the first
     last_size: I32
-    timeouts: I32
+    timeouts: I32  # in a row, counted only where `retries` limits them
     retries: I32  # of the first packet not yet acknowledged
     timing: Derived[bool]
     releasing: Derived[bool]
@@ -85,6 +87,8 @@ class Rx(Record):
     expected: PacketNumber
     message_end: Derived[int]
     nack_until_ps: Deadline = LONG_AGO  # until when it will not ask for the expected packet again
+    notice_ps: Deadline = LONG_AGO  # until when it will not report another mark
+    ack_every: Setting[int]
     run: Derived[int]
     closing_ps: Derived[int]  # the earliest arrival of a packet that its end needs, during `look_ahead`
     early: I32  # packets kept beyond a gap

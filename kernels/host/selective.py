@@ -121,7 +121,8 @@ def note_ack(net: Net, f: int, p: int) -> None:
         _read_bitmap(net, f, ack.psn - _SACK_BEHIND, net.sacks[p].bitmap)
         tx.delivered = max(arrived, ack.psn + ack.ahead + net.sacks[p].packets) - tx.acked
     board.probe, board.resend = max(board.probe, tx.acked), max(board.resend, tx.acked)
-    if (net.rules.loses_silently if counted else net.rules.lossy) and tx.acked < tx.next and not ack.flags & TRIMMED:
+    may_lose = (net.rules.loses_silently if counted else net.rules.lossy) and not net.clock.is_lossless
+    if may_lose and tx.acked < tx.next and not ack.flags & TRIMMED:
         before_ps = ack.sent_ps - net.rules.reorder_ps
         _lose_if_sent_before(net, f, tx.acked, before_ps)  # It may have been lost a second time.
         while board.probe < tx.next and _lose_if_sent_before(net, f, board.probe, before_ps):

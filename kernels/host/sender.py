@@ -18,8 +18,10 @@ from falconsim.kernels.host.trains import judge_steadiness, own_delay_ps, replay
 from falconsim.kernels.jit import compiled, inlined
 from falconsim.kernels.layout import NONE
 
-MAX_BACKOFF_SHIFT = 6
-MAX_TIMEOUTS = 30
+NIC_TIMEOUT_PS = 4_096_000 << 20
+"""What NCCL asks of its NIC: 4.096 us x 2^20, or 4.3 s. The timer backs off to no more than this."""
+PATIENCE_PS = 8 * NIC_TIMEOUT_PS
+"""NCCL also asks for seven retries, so its NIC gives up after so long without progress."""
 
 
 @inlined
@@ -83,7 +85,10 @@ def _take_ack(net: Net, f: int, p: int) -> None:
     if tx.requests and packet.flags & WANTS_ACK:
         tx.requests -= 1
     if tx.timeout_ps and (tx.acked + tx.delivered > acked + delivered or (net.rules.counts_acks and tx.lost > lost)):
-        tx.timeouts, tx.retries, tx.deadline_ps = 0, 0, net.clock.now_ps + tx.timeout_ps
+        tx.timeouts = 0
+        tx.retries = 0
+        tx.waited_ps = 0
+        tx.deadline_ps = net.clock.now_ps + tx.timeout_ps
     if tx.controlled | tx.sprays:
         out_of_order_bytes = (tx.delivered - delivered) * net.rules.payload_bytes
         new_bytes = max(0, bytes_between(net, tx, acked, tx.acked) + out_of_order_bytes)
@@ -120,14 +125,20 @@ def receive_ack(net: Net, p: int) -> int:
 
 @compiled
 def _count_timeout(net: Net, f: int) -> None:
-    """With a limit on retries the timer does not back off, and the sender gives up even if the link will return."""
+    """Set the next deadline, or give up. The timer doubles each time, unless `retries` counts the timeouts."""
     tx, retries = net.tx[f], net.rules.retries
+    tx.retries = 0
     if retries == NONE:
-        tx.timeouts = min(tx.timeouts + 1, MAX_BACKOFF_SHIFT if net.clock.outage_may_end else MAX_TIMEOUTS)
-        tx.deadline_ps = net.clock.now_ps + (tx.timeout_ps << min(tx.timeouts, MAX_BACKOFF_SHIFT))
+        waited_ps = max(tx.waited_ps, tx.timeout_ps)
+        gives_up = waited_ps >= PATIENCE_PS
+        wait_ps = max(tx.timeout_ps, min(waited_ps + tx.timeout_ps, NIC_TIMEOUT_PS, PATIENCE_PS - waited_ps))
+        tx.waited_ps = waited_ps + wait_ps
     else:
-        tx.timeouts, tx.deadline_ps = tx.timeouts + 1, net.clock.now_ps + tx.timeout_ps
-    if tx.timeouts == (MAX_TIMEOUTS if retries == NONE else retries + 1):
+        tx.timeouts += 1
+        gives_up = tx.timeouts == retries + 1
+        wait_ps = tx.timeout_ps
+    tx.deadline_ps = net.clock.now_ps + wait_ps
+    if gives_up:
         report_error(net, GAVE_UP, f)
 
 
@@ -157,6 +168,8 @@ def time_out(net: Net, f: int) -> int:
     if tx.requested <= tx.acked and (tx.credit_bytes > 0 or tx.acked == tx.packets):
         tx.timing = False
         return NONE
+    if now_ps >= tx.deadline_ps and net.clock.is_lossless:
+        tx.deadline_ps = now_ps + tx.timeout_ps  # As in a run with no failure, which has no timer.
     overdue = now_ps >= tx.deadline_ps
     if overdue:
         _retry(net, f)

@@ -40,6 +40,7 @@ def lengthen(net: Net, f: int, psn: int) -> int:
     if sender.window_bytes < NEVER:
         room_bytes = min(sender.window_bytes // TRAINS_PER_WINDOW, 2 * (sender.window_bytes - in_flight_bytes(net, tx)))
         packets = min(packets, room_bytes // net.rules.payload_bytes)
+    packets = min(packets, tx.window_packets // TRAINS_PER_WINDOW, tx.acked + tx.window_packets - psn)
     if net.rules.selective:
         packets = min(packets, tx.acked + net.scoreboards[f].slots - psn)
         for later in range(psn + 1, psn + packets):
@@ -76,12 +77,13 @@ def replay_acks(net: Net, f: int, p: int, acked_before: int) -> None:
     `net.ack` describes the whole train. Marks that count by their timing are spread over the time between two trains.
     """
     tx, packet, ack, rules = net.tx[f], net.packets[p], net.ack, net.rules
-    new_bytes, acks, gap_ps = widen(ack.new_bytes), max(packet.packets // rules.ack_every, packet.marks, 1), 0
+    new_bytes, acks, gap_ps = widen(ack.new_bytes), max(packet.packets // net.rx[f].ack_every, packet.marks, 1), 0
     if rules.marks_only:
-        acks = max(packet.marks, 1)
         wire_ps = serialise_ps(rules.payload_bytes, net.senders[f].line_rate_bps) * packet.packets
         since_ps = net.clock.now_ps - tx.heard_ps
-        gap_ps = (since_ps if since_ps < SILENT_TRAINS * wire_ps else wire_ps) // acks
+        span_ps = since_ps if since_ps < SILENT_TRAINS * wire_ps else wire_ps
+        acks = max(1, min(packet.marks, span_ps // max(1, rules.notice_gap_ps)))
+        gap_ps = span_ps // acks
     elif ack.trimmed:
         acks = widen(packet.packets)
     elif rules.stamp_byte_unit or ack.nack:

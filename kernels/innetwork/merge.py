@@ -40,7 +40,8 @@ def open_merging(net: Net, f: int) -> None:
         used.entries += stream.entries
         used.tickets += stream.tickets
         tx.header_bytes += stream.framing_bytes
-        tx.ack_every = 1  # A gate may shut after any packet, and its loss must still be noticed.
+        if tx.timeout_ps:
+            tx.ack_every = 1  # A gate may shut after any packet, and its loss must still be noticed.
         tx.train = 0
         tx.gated, tx.allowed = True, 0 if stream.held else NEVER
         net.rx[f].merges = stream.role != NO_ROLE or stream.end_tap > stream.first_tap

@@ -64,6 +64,11 @@ class PlugIn:
         traits: api.Traits = self.module.TRAITS
         return traits
 
+    def parameter(self, name: str) -> Any:
+        """Return the value of one of its parameters, or 0 if it has none of that name."""
+        values = np.frombuffer(self.parameters, dtype_of(self.module.Parameters))
+        return values[name][0] if name in (values.dtype.names or ()) else 0
+
     @property
     def acts(self) -> bool:
         return any(hasattr(self.module, hook) for hook in ROLES[self.key].hooks)

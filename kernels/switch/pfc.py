@@ -75,7 +75,7 @@ def refresh(net: Net, q: int, identity: int) -> None:
     ingress.refreshes += 1
     ingress.stalls += 1
     _send_pause(net, q)
-    if ingress.stalls % STALL_REFRESHES == 0 and not net.clock.outage_may_end:
+    if ingress.stalls % STALL_REFRESHES == 0:
         report_error(net, STALLED, q)
 
 

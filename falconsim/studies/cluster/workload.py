@@ -56,10 +56,10 @@ class _Exchange(Group):
         for src, dst, size_bytes in pairs:
             send = nccl.tune("send", size_bytes, nccl.layouts(gpus[[src, dst]])[0])
             launch_ps = max(launch_ps, send.launch_ps)
-            for (*_, channel, delay_ps), share in zip(
+            for (_, _, *settings), share in zip(
                 send.pattern.streams.tolist(), send.pattern.message_bytes.tolist(), strict=True
             ):
-                streams.append(Stream(src, dst, [(1, share)], (), channel, delay_ps))
+                streams.append(Stream(src, dst, [(1, share)], (), *settings))
         self._only = Planned(Pattern.of("send", sum(size for *_, size in pairs), len(gpus), streams), launch_ps)
 
     def plan(self, op: str, size_bytes: int) -> Planned:

@@ -1,5 +1,6 @@
 """From HPCC's config to a scenario's settings. What has no counterpart is refused by name."""
 
+from copy import deepcopy
 from typing import Any
 
 import networkx as nx
@@ -8,6 +9,7 @@ from falconsim.errors import InputError, warn
 from falconsim.formats.hpcc_config import HpccConfig
 from falconsim.scenario.load import make_scenario
 from falconsim.scenario.scenario import Scenario
+from falconsim.scenario.simai_config import AS_IN_NS3
 from falconsim.topologies.graph import Kind
 from falconsim.units import GBPS, MAX_PS, SECOND, US, show_rate
 
@@ -72,6 +74,7 @@ def scenario_of(config: HpccConfig, graph: nx.MultiGraph, queues: bool) -> Scena
         "stop_time": f"{min(stop_ps, MAX_PS)}ps",
         "telemetry": {"ports": "all", "interval": 0, "queues": queues},
         "network": {
+            **deepcopy(AS_IN_NS3),
             "congestion_control": algorithm,
             "hash_seed": 0,
             "window": ("variable" if config["VAR_WIN"] else "fixed") if config["HAS_WIN"] else "none",

@@ -6,18 +6,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from falconsim.tree.pattern import NEED, RUN, STREAM, Pattern, Stream
+from falconsim.tree.pattern import NEED, STREAM, Pattern, Stream
 from falconsim.units import KIB
 from falconsim.workloads.collectives.algorithm import Algorithm
 from falconsim.workloads.collectives.layout import Layout
 from falconsim.workloads.collectives.pieces import Delay, check_size, delay_of, split
+from falconsim.workloads.collectives.shared_exchange import even_blocks, in_rounds, relay_rounds
 
 if TYPE_CHECKING:
     from falconsim.workloads.collectives.nccl import Tuned
 
 LL_MOST_BYTES = 16 * KIB  # to one peer
-RELAY_CHUNK_BYTES = 256 * KIB  # NCCL's 128 KiB on each of a peer's two channels
-MAX_RELAY_CHUNKS = 32  # finer pipelining would gain under 1%
 
 
 def check_exchange(members: int) -> None:
@@ -25,7 +24,7 @@ def check_exchange(members: int) -> None:
 
 
 class Exchange:
-    """The streams of an all-to-all among some members, ready to be filled with sizes.
+    """The streams of an all-to-all in which each pair has its own queue pair, ready to be filled with sizes.
 
     `relays[i, j]` is the member that puts i's data for j on the network: i itself, or with PXN its neighbour on j's
     rail. `delay_ps` is one number, or one for each (source, destination).
@@ -53,20 +52,12 @@ class Exchange:
     def pattern(self, size_bytes: int, pair_bytes: NDArray[np.int64]) -> Pattern:
         """`pair_bytes[i, j]` goes from member i to member j; `size_bytes` is the size to show."""
         total = pair_bytes[self._origin, self._target]
-        count = np.where(self._chunked, np.clip(-(-total // RELAY_CHUNK_BYTES), 1, MAX_RELAY_CHUNKS), 1)
-        each, spare = np.divmod(total, count)
-        runs = np.empty((len(total), 2), RUN)
-        body, tail = runs.T
-        body["stream"] = tail["stream"] = np.arange(len(total))
-        body["count"], body["bytes"] = count - (spare > 0), each
-        tail["count"], tail["bytes"] = spare > 0, each + spare
-        kept = runs.take(np.flatnonzero(runs["count"]))
-        return Pattern("all-to-all", size_bytes, self.members, self._streams, kept, self._needs)
+        runs = in_rounds(total, np.where(self._chunked, relay_rounds(total), 1))
+        return Pattern("all-to-all", size_bytes, self.members, self._streams, runs, self._needs)
 
     def even(self, size_bytes: int) -> Pattern:
         """Each member's buffer is cut into one block for each member, and its own block stays where it is."""
-        blocks = np.array(split(size_bytes, self.members), np.int64)
-        return self.pattern(size_bytes, np.broadcast_to(blocks, (self.members, self.members)))
+        return self.pattern(size_bytes, even_blocks(size_bytes, self.members))
 
 
 def all_to_all(size_bytes: int, members: int, delay_ps: int = 0) -> Pattern:
@@ -89,7 +80,7 @@ def sends(
 def _pattern(tuned: "Tuned") -> Pattern:
     if tuned.op == "all-to-all":
         return tuned.exchange.even(tuned.size_bytes)
-    members, channels = tuned.layout.members, tuned.channels(1)
+    members, channels = tuned.layout.members, tuned.send_channels()
     pairs = [(0, 1)] if tuned.op == "send" else [(src, (src + 1) % members) for src in range(members)]
     links = [(src, dst, channels if tuned.layout.remote(src, dst) else 1) for src, dst in pairs]
     return sends(tuned.op, tuned.size_bytes, members, links, tuned.delay(channels))

@@ -43,6 +43,8 @@ class Layout:
     nvls: Nvls = _NO_NVLS
     leaves: tuple[int, ...] = ()
     """Of each member, numbered by first use. Left out unless they matter, since they make groups differ."""
+    nic_share: float = 1.0
+    """Of the NIC's own rate, that `nic_rate_bps` is."""
 
     @classmethod
     def of(cls, gpus: Sequence[int], site: Site, *, with_leaves: bool = False) -> "Layout":
@@ -70,6 +72,7 @@ class Layout:
             min(gpu.tree_share for gpu in makes),
             Nvls(*map(min, zip(*nvls, strict=True))),
             tuple(leaves.setdefault(server.leaves[server.gpus.index(gpu)], len(leaves)) for gpu, server in placed),
+            min(gpu.nic_share for gpu in makes),
         )
 
     @property
@@ -93,6 +96,11 @@ class Layout:
     @cached_property
     def island_of(self) -> dict[int, int]:
         return {member: number for number, island in enumerate(self.islands) for member in island}
+
+    @cached_property
+    def island_numbers(self) -> NDArray[np.int64]:
+        """Of each member."""
+        return np.array([self.island_of[member] for member in range(self.members)])
 
     @property
     def network_bps(self) -> float:

@@ -22,17 +22,25 @@ from falconsim.tree.job import Patterns
 from falconsim.tree.pattern import Pattern
 from falconsim.units import KIB, US, show_bytes
 from falconsim.workloads.collectives.algorithm import Algorithm
+from falconsim.workloads.collectives.channels import (
+    LEAST_CHANNEL_BYTES,
+    SEND_SLOT_BYTES,
+    SLOTS,
+    collective_channels,
+    send_channels,
+    with_windows,
+)
 from falconsim.workloads.collectives.direct import Exchange, check_exchange
 from falconsim.workloads.collectives.layout import Layout
 from falconsim.workloads.collectives.pieces import Delay
 from falconsim.workloads.collectives.protocols import Latency, Protocol
 from falconsim.workloads.collectives.registry import built_in, find_algorithm
+from falconsim.workloads.collectives.shared_exchange import SharedExchange
 from falconsim.workloads.collectives.tuning import choose, wire_ps
 from falconsim.workloads.servers import Site
 
-CHANNELS_PER_NIC = 2
+TEXTBOOK_CHANNELS_PER_NIC = 2
 NVLINK_CHANNELS = 24  # They share one link and one path, so by default one stream carries them all.
-LEAST_CHANNEL_BYTES = 32 * KIB
 TREE_CHUNK_BYTES = 512 * KIB
 FILL_PS = 15 * US  # Fitted; see `Tuned.copy_fill_ps`.
 
@@ -72,17 +80,34 @@ class Tuned:
     def pattern(self) -> Pattern:
         if self.layout.members == 1:
             return Pattern.of(self.op, self.size_bytes, 1, [])
-        return self.chosen.pattern(self)
+        pattern = self.chosen.pattern(self)
+        if self.is_plain or self.op == "all-to-all" or pattern.merging or pattern.routed:
+            return pattern  # An exchange has its own windows, as has a pattern that merges.
+        return with_windows(pattern, self.layout, self.window_bytes)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it has none of NCCL's connections over the network."""
+        return self.layout.local or self.protocol.name == "none"
+
+    @property
+    def window_bytes(self) -> int:
+        """What one connection over the network may have in flight."""
+        assert self.protocol.chunk_bytes and self.protocol.fifo_chunks
+        buffer_bytes = self.protocol.chunk_bytes * self.protocol.fifo_chunks
+        return min(buffer_bytes, SLOTS * SEND_SLOT_BYTES) if self.algorithm == "direct" else buffer_bytes
 
     @cached_property
-    def exchange(self) -> Exchange:
-        """An all-to-all's streams. Its channels share a NIC with many others, so each pair gets one queue pair."""
-        layout = self.layout
+    def exchange(self) -> Exchange | SharedExchange:
+        """An all-to-all's streams."""
+        layout, island = self.layout, self.layout.island_numbers
         check_exchange(layout.members)
-        island = np.array([layout.island_of[member] for member in range(layout.members)])
         near, far = (self.hop_ps(remote, self.size_bytes) for remote in (False, True))
-        delays = np.where(island[:, None] == island, near, far)
-        return Exchange(layout.members, delays, layout.relays() if self.settings.pxn else None)
+        relays = layout.relays() if self.settings.pxn else None
+        if self.is_plain:
+            return Exchange(layout.members, np.where(island[:, None] == island, near, far), relays)
+        channels = self._peer_channels(self.size_bytes // layout.members)
+        return SharedExchange(layout, relays, channels, self.window_bytes // SLOTS, near, far)
 
     def copy_fill_ps(self, copied_bytes: float) -> float:
         """The time that the kernel's copies within the GPU take to fill and drain their pipeline.
@@ -92,8 +117,22 @@ class Tuned:
         return math.sqrt(FILL_PS * wire_ps(copied_bytes, self.layout.nvlink_rate_bps))
 
     def channels(self, nics: int) -> int:
-        most = 1 if self.layout.local else CHANNELS_PER_NIC * nics
+        """Return the channels of a collective that leaves each island by so many NICs."""
+        if self.is_plain:
+            most = 1 if self.layout.local else TEXTBOOK_CHANNELS_PER_NIC * nics
+        else:
+            most = collective_channels(self.layout, nics)
         return self.settings.channels or max(1, min(most, self.size_bytes // LEAST_CHANNEL_BYTES))
+
+    def send_channels(self) -> int:
+        """Return the channels of a send to one peer."""
+        return self.channels(1) if self.is_plain or self.settings.channels else self._peer_channels(self.size_bytes)
+
+    def _peer_channels(self, size_bytes: int) -> int:
+        """Return the channels that NCCL gives so many bytes for one peer."""
+        ranks = self.settings.send_ranks if self.op == "send" else self.layout.members
+        most = send_channels(ranks, self.settings.channels or collective_channels(self.layout, self.layout.nics))
+        return max(1, min(most, size_bytes // LEAST_CHANNEL_BYTES))
 
     def pipelined_chunk(self, channels: int, depth: float) -> int | None:
         """Small enough to fill a chain of this depth several times over."""
@@ -143,7 +182,10 @@ class Nccl:
         key = op, size_bytes, layout
         if key not in self._tuned:
             wanted = self.wanted if self._serves(*key) else None
-            self._tuned[key] = Tuned(*key, self._settings, *choose(*key, wanted, self._settings.protocol))
+            algorithm, protocol = choose(*key, wanted, self._settings.protocol)
+            if protocol.name == "simple":
+                protocol = protocol._replace(chunk_bytes=self._settings.buffer_size_bytes // 2)
+            self._tuned[key] = Tuned(*key, self._settings, algorithm, protocol)
         return self._tuned[key]
 
     def plan(self, op: str, size_bytes: int, layouts: Sequence[Layout]) -> Planned:

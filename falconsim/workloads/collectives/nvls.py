@@ -43,14 +43,18 @@ def share_of(tuned: Tuned) -> float:
     return 1 if tuned.protocol.name == "none" else tuned.layout.nvls.share
 
 
-def round_bytes(size_bytes: int, layout: Layout, chunks: Sequence[tuple[int, int]]) -> int:
-    """What NCCL's pipeline moves in one stage: a chunk for each head of each channel.
+def chunk_bytes(size_bytes: int, layout: Layout, chunks: Sequence[tuple[int, int]]) -> int:
+    """Return the first of `chunks`, which lists (bytes, rounds), at which the buffer lasts for that many rounds."""
+    return next(chunk for chunk, rounds in chunks if size_bytes >= rounds * _lanes(layout) * chunk)
 
-    `chunks` lists (bytes, rounds). The first chunk is taken at which the buffer lasts for that many rounds.
-    """
-    lanes = min(layout.nics, MAX_NVLS_HEADS) * layout.nvls.channels
-    chunk_bytes = next(chunk for chunk, rounds in chunks if size_bytes >= rounds * lanes * chunk)
-    return min(size_bytes, lanes * chunk_bytes)
+
+def round_bytes(size_bytes: int, layout: Layout, chunks: Sequence[tuple[int, int]]) -> int:
+    """Return what NCCL's pipeline moves in one stage: a chunk for each head of each channel."""
+    return min(size_bytes, _lanes(layout) * chunk_bytes(size_bytes, layout, chunks))
+
+
+def _lanes(layout: Layout) -> int:
+    return min(layout.nics, MAX_NVLS_HEADS) * layout.nvls.channels
 
 
 def _latency(protocol: Protocol, layout: Layout) -> Latency:

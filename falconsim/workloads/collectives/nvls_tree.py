@@ -1,6 +1,7 @@
 """NVLS across servers: each NVSwitch adds for its server, and double binary trees add across the network.
 
-The buffer has two blocks for each *head*, a GPU whose NIC carries them. The heads of one rail form both trees.
+The buffer has a block for each channel of each *head*, a GPU whose NIC carries them. The heads of one rail form both
+trees, and channels take them in turn.
 """
 
 import math
@@ -8,9 +9,10 @@ from collections.abc import Sequence
 
 from falconsim.scenario.gpus import MAX_NVLS_HEADS, NVLS_SHARE
 from falconsim.tree.pattern import Pattern
-from falconsim.units import KIB, SECOND, US
+from falconsim.units import KIB, US
 from falconsim.workloads.collectives import nvls
 from falconsim.workloads.collectives.algorithm import Algorithm
+from falconsim.workloads.collectives.channels import SLOTS
 from falconsim.workloads.collectives.layout import Layout
 from falconsim.workloads.collectives.merged import Sketch
 from falconsim.workloads.collectives.nccl import Tuned
@@ -20,46 +22,49 @@ from falconsim.workloads.collectives.tree import parents
 from falconsim.workloads.collectives.tuning import wire_ps
 
 TREES = 2
-HOP_PS = 10 * US
-"""A hop of a tree has this much of its steady rate under way. More would only let children flood their parent."""
-LEAST_WINDOW_BYTES = 32 * KIB
 
 
 def nvls_tree(
-    size_bytes: int, islands: Sequence[Sequence[int]], heads: int, window_bytes: int, payload_share: float = 1.0
+    size_bytes: int,
+    islands: Sequence[Sequence[int]],
+    heads: int,
+    window_bytes: int,
+    payload_share: float = 1.0,
+    channels: int = TREES,
 ) -> Pattern:
-    members, blocks = sum(map(len, islands)), TREES * heads
+    """Each head has a block for each channel, and a hop has at most `window_bytes` of each under way."""
+    members, blocks = sum(map(len, islands)), channels * heads
     check_size("all-reduce", members, 2 * blocks * (members + 2 * len(islands)), 0)
     sketch = Sketch(members)
     units = [sketch.unit(island, nvlink=True) if len(island) > 1 else None for island in islands]
     for block, block_bytes in enumerate(split(size_bytes, blocks)):
-        rail, tree = divmod(block, TREES)
+        rail, channel = divmod(block, channels)
         servers = {island[rail]: (island, unit) for island, unit in zip(islands, units, strict=True) if unit}
         sums: dict[int, list[int]] = {island[rail]: [] for island in islands}
         parts = {}
         for head, (island, unit) in servers.items():
             parts[head] = [sketch.send(gpu, unit, block_bytes, block) for gpu in island]
-            sums[head].append(sketch.send(unit, head, block_bytes, blocks + tree, parts[head]))
-        totals, used = _across(sketch, sums, block_bytes, tree, window_bytes)
+            sums[head].append(sketch.send(unit, head, block_bytes, blocks + channel, parts[head]))
+        totals, used = _across(sketch, sums, block_bytes, channel, window_bytes)
         for head, (island, unit) in servers.items():
-            written = sketch.send(head, unit, block_bytes, blocks + tree, totals[head])
+            written = sketch.send(head, unit, block_bytes, blocks + channel, totals[head])
             copies = [sketch.send(unit, gpu, block_bytes, block, [written]) for gpu in island]
-            sketch.hold(written, copies, nvls.WINDOW_BYTES)
+            sketch.hold(written, copies, nvls.WINDOW_BYTES * TREES // channels)
             for part in parts[head]:
                 sketch.hold(part, [used.get(head, written)], 2 * window_bytes)
     return sketch.pattern("all-reduce", size_bytes, payload_share=payload_share)
 
 
 def _across(
-    sketch: Sketch, sums: dict[int, list[int]], size_bytes: int, tree: int, window_bytes: int
+    sketch: Sketch, sums: dict[int, list[int]], size_bytes: int, channel: int, window_bytes: int
 ) -> tuple[dict[int, list[int]], dict[int, int]]:
     """Adds the heads' `sums` up a tree and copies the total down.
 
     Returns the streams that give each head the total, and the stream that takes each head's sum to its parent.
     """
-    parent_of = parents([[head] for head in sums], tree)
-    rising = {head: sketch.send(head, parent, size_bytes, tree) for head, parent in parent_of.items()}
-    falling = {head: sketch.send(parent, head, size_bytes, tree) for head, parent in parent_of.items()}
+    parent_of = parents([[head] for head in sums], channel % TREES)
+    rising = {head: sketch.send(head, parent, size_bytes, channel) for head, parent in parent_of.items()}
+    falling = {head: sketch.send(parent, head, size_bytes, channel) for head, parent in parent_of.items()}
     inputs = {head: list(own) for head, own in sums.items()}
     for head, parent in parent_of.items():
         inputs[parent].append(rising[head])
@@ -75,10 +80,16 @@ def _across(
 
 
 def _pattern(tuned: Tuned) -> Pattern:
-    layout = tuned.layout
-    hop_bps = layout.nic_rate_bps / (TREES * _crossings(layout))
-    window_bytes = max(LEAST_WINDOW_BYTES, round(hop_bps / 8 * HOP_PS / SECOND))
-    return nvls_tree(tuned.size_bytes, layout.islands, _heads(layout), window_bytes, nvls.share_of(tuned))
+    layout, heads = tuned.layout, _heads(tuned.layout)
+    chunk_bytes = nvls.chunk_bytes(tuned.size_bytes, layout, _chunks(layout))
+    most = tuned.settings.channels or layout.nvls.channels
+    channels = TREES * max(1, min(most, tuned.size_bytes // (heads * chunk_bytes)) // TREES)
+    return nvls_tree(tuned.size_bytes, layout.islands, heads, SLOTS * chunk_bytes, nvls.share_of(tuned), channels)
+
+
+def _chunks(layout: Layout) -> list[tuple[int, int]]:
+    """Return the chunks that NCCL chooses among, each with the rounds that the buffer must last for."""
+    return [(128 * KIB, 4), (64 * KIB, 2), (32 * KIB, 0)][len(layout.islands) >= 4 :]
 
 
 def _crossings(layout: Layout) -> int:
@@ -104,10 +115,9 @@ def _latency(protocol: Protocol, layout: Layout) -> Latency:
 def _fill_ps(tuned: Tuned) -> float:
     """NCCL forwards whole chunks, so the first round waits at every stage within a server and every hop of the tree."""
     layout, servers = tuned.layout, len(tuned.layout.islands)
-    chunks = [(128 * KIB, 4), (64 * KIB, 2), (32 * KIB, 0)][servers >= 4 :]
     stages = nvls.STAGES + 2 * (servers - 1).bit_length()
     rate_bps = _rate_bps(layout, _heads(layout), layout.nvls.share)
-    round_ps = wire_ps(nvls.round_bytes(tuned.size_bytes, layout, chunks), rate_bps)
+    round_ps = wire_ps(nvls.round_bytes(tuned.size_bytes, layout, _chunks(layout)), rate_bps)
     return stages * round_ps + tuned.copy_fill_ps(tuned.size_bytes / layout.nvls.share)
 
 

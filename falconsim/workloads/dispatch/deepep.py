@@ -6,7 +6,7 @@ program.operate(communicator, patterns, compute_ps=launch_ps)
 """
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +14,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from falconsim.errors import InputError
 from falconsim.scenario.dispatch import Mode
-from falconsim.tree.pattern import Pattern, Stream
+from falconsim.tree.pattern import NEED, RUN, STREAM, Pattern, Stream
 from falconsim.units import US
-from falconsim.workloads.collectives.direct import Exchange
 from falconsim.workloads.collectives.layout import Layout
 from falconsim.workloads.collectives.nccl import Planned
 from falconsim.workloads.collectives.pieces import Runs, split
@@ -83,20 +82,34 @@ class DeepEp:
         return size_bytes + -size_bytes % 16
 
     def _plan(self, op: str, visits: Visits, layout: Layout, memory_rate_bps: int) -> _Planned:
-        top_k = visits.hosts.shape[1]
+        top_k = visits.experts.shape[1]
         token_bytes, launch_ps = self.token_bytes(op, top_k), LAUNCH_PS[self.mode]
         size_bytes = max(visits.tokens) * token_bytes
         if self.mode == "normal":
             streams = _Forwarding(op, visits, layout, token_bytes, self.channels).streams()
             launch_ps += NOTIFY_PS if self.notifies and not layout.local else 0
             return _Planned(Pattern.of(op, size_bytes, layout.members, streams), launch_ps)
-        pair_bytes = visits.to_experts * token_bytes
-        island = _island_numbers(layout)
-        exchange = Exchange(layout.members, np.where(island[:, None] == island, 0, POST_PS))
-        pattern = exchange.pattern(size_bytes, pair_bytes if op == "dispatch" else pair_bytes.T)
         # An expert's GPU reads and writes each token once more, between its own buffer and the one that peers see.
-        copy_ps = wire_ps(2 * int(pair_bytes.sum(axis=0).max()), memory_rate_bps)
-        return _Planned(replace(pattern, kind=op), launch_ps + round(copy_ps))
+        copy_ps = wire_ps(2 * token_bytes * int(visits.to_experts.sum(axis=0).max()), memory_rate_bps)
+        return _Planned(
+            _direct(op, size_bytes, visits.to_each_expert * token_bytes, layout), launch_ps + round(copy_ps)
+        )
+
+
+def _direct(op: str, size_bytes: int, expert_bytes: NDArray[np.int64], layout: Layout) -> Pattern:
+    """Return what the low-latency kernels send. Over the network, each of a host's experts has its own queue pair."""
+    members, hosted = layout.members, expert_bytes.shape[2]
+    src = np.repeat(np.arange(members), members - 1)
+    dst = (src + np.tile(np.arange(1, members), members)) % members
+    sizes_bytes = expert_bytes[src, dst] if op == "dispatch" else expert_bytes[dst, src]
+    is_remote = layout.island_numbers[src] != layout.island_numbers[dst]
+    sizes_bytes[~is_remote, 0] = sizes_bytes[~is_remote].sum(axis=1)
+    pair, expert = np.nonzero(is_remote[:, None] | (np.arange(hosted) == 0))
+    streams, runs = np.zeros(len(pair), STREAM), np.ones(len(pair), RUN)
+    streams["src"], streams["dst"], streams["channel"] = src[pair], dst[pair], expert
+    streams["delay_ps"] = POST_PS * is_remote[pair]
+    runs["stream"], runs["bytes"] = np.arange(len(pair)), sizes_bytes[pair, expert]
+    return Pattern(op, size_bytes, members, streams, runs, np.empty(0, NEED))
 
 
 def check_members(members: int) -> None:
@@ -110,10 +123,6 @@ def kernel_rate_bps(op: str, layout: Layout) -> float:
     return rate_bps if layout.local else min(rate_bps, FORWARD_RATE_BPS[op])
 
 
-def _island_numbers(layout: Layout) -> NDArray[np.int64]:
-    return np.array([layout.island_of[member] for member in range(layout.members)])
-
-
 class _Forwarding:
     """The normal kernels. A token crosses the network once for each server, to the GPU on its own rail.
 
@@ -124,7 +133,7 @@ class _Forwarding:
     def __init__(self, op: str, visits: Visits, layout: Layout, token_bytes: int, channels: int | None) -> None:
         self._op, self._layout, self._channels = op, layout, channels
         self._rounds = max(1, -(-max(visits.tokens) // ROUND_TOKENS))
-        members, island = np.arange(layout.members), _island_numbers(layout)
+        members, island = np.arange(layout.members), layout.island_numbers
         rail = [layout.islands[number].index(member) for member, number in enumerate(island.tolist())]
         self._forwarders = np.array([[own[place % len(own)] for own in layout.islands] for place in rail])
         """For each (source, server)."""

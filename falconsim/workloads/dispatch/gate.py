@@ -20,14 +20,28 @@ class Visits:
     """Of each member."""
     sources: NDArray[np.int64]
     """The member that holds each token that was drawn."""
-    hosts: NDArray[np.int64]
-    """A row for each such token, with the member that hosts each of its experts."""
+    experts: NDArray[np.int64]
+    """A row for each such token, with its experts."""
+    hosted: int
+    """The experts of each member."""
     _by_places: dict[bytes, NDArray[np.int64]] = field(default_factory=dict, init=False)
+
+    @property
+    def hosts(self) -> NDArray[np.int64]:
+        """The member that hosts each of `experts`."""
+        return self.experts // self.hosted
+
+    @cached_property
+    def to_each_expert(self) -> NDArray[np.int64]:
+        """For each (source, host, expert there), the visits."""
+        members = len(self.tokens)
+        counts = self._count(self.experts, np.ones(self.experts.shape, bool), members * self.hosted)
+        return counts.reshape(members, members, self.hosted)
 
     @cached_property
     def to_experts(self) -> NDArray[np.int64]:
         """For each (source, host), the visits: a token counts once for each of its experts there."""
-        return self._count(self.hosts, np.ones(self.hosts.shape, bool), len(self.tokens))
+        return self._count(self.hosts, np.ones(self.experts.shape, bool), len(self.tokens))
 
     def to_places(self, place_of: NDArray[np.int64]) -> NDArray[np.int64]:
         """For each (source, place), the tokens with any expert there. `place_of` gives each member's place."""
@@ -52,8 +66,11 @@ class Gate(NamedTuple):
     top_groups: int = 1
     skew: float = 0.0
 
-    def draw(self, tokens: Sequence[int], random: np.random.Generator) -> Visits:
-        """`tokens` has an entry for each member. Each draw ranks the experts' popularity anew."""
+    def draw(self, tokens: Sequence[int], random: np.random.Generator, shards: int = 1) -> Visits:
+        """`tokens` has an entry for each member. Each draw ranks the experts' popularity anew.
+
+        With `shards`, so many members in a row each hold a slice of the same experts, and a token visits them all.
+        """
         drawn_share = min(1, MAX_SCORES / max(1, sum(tokens) * self.experts))
         sources = np.repeat(np.arange(len(tokens)), np.ceil(np.multiply(tokens, drawn_share)).astype(np.int64))
         # Pareto sampling: with these scores, the lowest `top_k` include each expert about as often as its chance.
@@ -65,7 +82,10 @@ class Gate(NamedTuple):
             by_group = scores.reshape(len(sources), self.groups, self.experts // self.groups)
             barred = np.argsort(by_group.min(axis=2), kind="stable")[:, self.top_groups :]
             by_group[np.arange(len(sources))[:, None], barred] = np.inf
-        return Visits(tuple(tokens), sources, _lowest(scores, self.top_k) // (self.experts // len(tokens)))
+        hosted = self.experts * shards // len(tokens)
+        host, place = np.divmod(_lowest(scores, self.top_k), hosted)
+        slices = [(host * shards + shard) * hosted + place for shard in range(shards)]
+        return Visits(tuple(tokens), sources, np.concatenate(slices, axis=1), hosted)
 
 
 def popularity(experts: int, top_k: int, skew: float) -> NDArray[np.float64]:

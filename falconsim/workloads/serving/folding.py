@@ -34,7 +34,7 @@ def folded(pattern: Pattern, repeats: int, gap_ps: int) -> Pattern:
     lasts = [(message, 1) for message in sorted(set(range(len(owners))) - set(awaited.values()))]
     streams = []
     for message, (stream, size_bytes) in enumerate(zip(owners, sizes, strict=True)):
-        src, dst, channel, delay_ps = pattern.streams[stream].tolist()
+        src, dst, channel, delay_ps, window_bytes = pattern.streams[stream].tolist()
         needs, wait_ps = ([(awaited[message], 0)], 0) if message in awaited else (lasts, gap_ps)
-        streams.append(Stream(src, dst, [(repeats, size_bytes)], needs, channel, wait_ps + delay_ps))
+        streams.append(Stream(src, dst, [(repeats, size_bytes)], needs, channel, wait_ps + delay_ps, window_bytes))
     return Pattern.of(pattern.kind, repeats * pattern.size_bytes, pattern.members, streams)

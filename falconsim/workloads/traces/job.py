@@ -12,6 +12,7 @@ from falconsim.scenario.traces import ChakraJob, GoalJob
 from falconsim.tree.job import Communicator, Job, Phase
 from falconsim.tree.pattern import Pattern
 from falconsim.units import MAX_PS, show_time
+from falconsim.workloads.collectives.channels import SEND_SLOT_BYTES, SLOTS, with_windows
 from falconsim.workloads.collectives.direct import sends
 from falconsim.workloads.collectives.nccl import Nccl, Planned
 from falconsim.workloads.rehearsal import sending_rate_bps
@@ -35,7 +36,7 @@ def build(spec: GoalJob | ChakraJob, site: Site, job: Job, trace: Trace) -> None
     if rehearsal.now_ps > MAX_PS:
         raise InputError(f"the trace lasts over {show_time(MAX_PS)}; check the units of its times and sizes")
     nccl = Nccl(site, spec if isinstance(spec, NcclSettings) else None)
-    writer = _Writer(job, gpus, rehearsal, nccl)
+    writer = _Writer(job, gpus, rehearsal, nccl, isinstance(spec, NcclSettings) and spec.protocol != "none")
     for ref in rehearsal.finished:
         writer.add(ref)
     nccl.check_used()
@@ -51,7 +52,8 @@ def _in_units(task: Task, gpu: Gpu, element_bytes: int) -> Task:
 
 
 class _Writer:
-    def __init__(self, job: Job, gpus: list[int], rehearsal: Pairing, nccl: Nccl) -> None:
+    def __init__(self, job: Job, gpus: list[int], rehearsal: Pairing, nccl: Nccl, sends_by_nccl: bool) -> None:
+        self._sends_by_nccl = sends_by_nccl
         self._job, self._gpus, self._rehearsal, self._nccl = job, gpus, rehearsal, nccl
         self._programs = {rank: job.program([gpu]) for rank, gpu in enumerate(gpus) if rehearsal.trace[rank]}
         for program in self._programs.values():
@@ -61,7 +63,8 @@ class _Writer:
         self._carriers: dict[Ref, Communicator] = {}
         self._latest: dict[tuple[int, int], tuple[Communicator, int]] = {}
         self._plans: dict[Ref, Planned] = {}
-        self._send = cache(Pattern.send)
+        self._plain_send = cache(Pattern.send)
+        self._pair_layout = cache(lambda src, dst: nccl.layouts([gpus[src], gpus[dst]])[0])
         self._communicator = cache(lambda group: job.communicator(group.name, self._members(group)))
         self._layouts = cache(lambda group: nccl.layouts(self._members(group)))
 
@@ -82,11 +85,18 @@ class _Writer:
         (other_rank, other_index), program = partner, self._programs[rank]
         if rank == other_rank:  # A message to oneself is only a dependency.
             return program.compute(0, after if task.verb == Verb.SEND else [*after, self._steps[rank][other_index]])
-        pattern = self._send(task.size_bytes)
+        ends = (rank, other_rank) if task.verb == Verb.SEND else (other_rank, rank)
+        pattern = self._send(task.size_bytes, *ends)
         if task.verb == Verb.RECEIVE:
             return program.receive(self._carriers.pop(partner), pattern, after)
         self._carriers[ref] = self._carrier(rank, other_rank, self._places[partner])
         return program.operate(self._carriers[ref], pattern, after, name=task.label)
+
+    def _send(self, size_bytes: int, src: int, dst: int) -> Pattern:
+        """Return a send between two ranks. Over the network, NCCL's has its channels and its window."""
+        if self._sends_by_nccl and not self._pair_layout(src, dst).local:
+            return self._nccl.tune("send", size_bytes, self._pair_layout(src, dst)).pattern
+        return self._plain_send(size_bytes)
 
     def _carrier(self, src: int, dst: int, receive_place: int) -> Communicator:
         """The k-th send on a communicator meets its k-th receive, so a message that overtakes needs a new one."""
@@ -112,7 +122,10 @@ class _Writer:
         size_bytes, (layout,) = max(sizes), self._layouts(group)
         if op in ("gather", "scatter"):
             pairs = [(member, 0, 1) if op == "gather" else (0, member, 1) for member in range(1, members)]
-            return Planned(sends(op, size_bytes // members, members, pairs), 0)
+            pattern = sends(op, size_bytes // members, members, pairs)
+            if self._sends_by_nccl:
+                pattern = with_windows(pattern, layout, SLOTS * SEND_SLOT_BYTES)
+            return Planned(pattern, 0)
         tuned = self._nccl.tune("broadcast" if op == "reduce" else op, size_bytes, layout)
         if op == "reduce":
             return Planned(_toward_root(tuned.pattern), tuned.launch_ps)

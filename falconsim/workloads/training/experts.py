@@ -37,7 +37,7 @@ class Router:
         self._shared_visits: dict[Draw, Visits] = {}
 
     def route(self, group: Group, team: Team, iteration: int, layer: int, micro_batch: int) -> Routing:
-        """`group` is the team's "ep" on the stage that holds the layer."""
+        """`group` is the team's group for dispatches, on the stage that holds the layer."""
         spec = self._plan.spec
         draw: Draw = (layer,) if spec.expert_skew else ()
         if self._plan.redraws_routing:
@@ -67,7 +67,8 @@ class Router:
         visits = self._shared_visits.get(draw)
         if visits is None:
             gate = Gate(model.experts, model.top_k, model.expert_groups, model.open_groups, spec.expert_skew)
-            visits = gate.draw([plan.own_tokens] * spec.ep, np.random.default_rng([*self._seed, *draw]))
+            random, shards = np.random.default_rng([*self._seed, *draw]), plan.dispatch_shards
+            visits = gate.draw([plan.own_tokens] * spec.ep * shards, random, shards)
             if not plan.redraws_routing:
                 self._shared_visits[draw] = visits
         loads = visits.to_experts.sum(axis=0)

@@ -140,14 +140,15 @@ def _repeats(plan: Plan, crew: Crew) -> int:
 
 def _check_draws(plan: Plan, crews: Sequence[Crew]) -> None:
     spec, draws = plan.spec, 0
+    members = spec.ep * plan.dispatch_shards
     if spec.dispatcher == "deepep":
-        check_members(spec.ep)
+        check_members(members)
     for crew in crews if spec.expert_skew else ():
         layers = sum(unit.kind == "moe-layer" for chunk in plan.chunks(crew.stage) for unit in chunk)
         draws += layers * (_repeats(plan, crew) if plan.redraws_routing else 1)
-    scores = min(MAX_SCORES, spec.ep * plan.own_tokens * plan.model.experts) if spec.dispatcher == "deepep" else 0
+    scores = min(MAX_SCORES, members * plan.own_tokens * plan.model.experts) if spec.dispatcher == "deepep" else 0
     redrawn = 'set expert_routing = "per-layer", or lower `global_batch` or `iterations`'
-    for count, limit, what in (spec.ep**2, MAX_ROUTED_PAIRS, "sizes"), (scores, MAX_ROUTED_SCORES, "scores"):
+    for count, limit, what in (members**2, MAX_ROUTED_PAIRS, "sizes"), (scores, MAX_ROUTED_SCORES, "scores"):
         if draws * count > limit:
             fix = redrawn if plan.redraws_routing else "lower `ep`, or leave out `expert_skew`"
             raise InputError(f"needs more than the limit of {limit:,} {what} drawn for `expert_skew`; {fix}")

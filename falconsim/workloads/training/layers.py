@@ -204,9 +204,11 @@ class _Parts:
         counts = Transfer("tp-ep", "all-gather", 8 * model.experts * spec.tp * spec.ep, "token counts")
         announce = _send(None if spec.dispatcher == "deepep" else counts)  # DeepEP's dispatch sends its own.
         # The gradients of combined tokens travel as the tokens were dispatched.
-        dispatch = Transfer("ep", "all-to-all", self.stream_values * model.top_k * VALUE_BYTES, "dispatch")
+        size_bytes = self.stream_values * model.top_k * VALUE_BYTES
+        dispatch = Transfer(plan.dispatch_group, "all-to-all", size_bytes, "dispatch")
         combine = dispatch._replace(name="combine")
-        experts = self._across_tp(experts, plan.activation_bytes * model.top_k)
+        if plan.dispatch_shards == 1:
+            experts = self._across_tp(experts, plan.activation_bytes * model.top_k)
         return _chain(router, announce, permute, _send(dispatch, combine), experts, _send(combine, dispatch))
 
     def _across_tp(self, experts: Work, size_bytes: int) -> Work:

@@ -73,6 +73,16 @@ class Plan:
         return self.spec.micro_batch * self.spec.sequence // self.spec.cp
 
     @property
+    def dispatch_shards(self) -> int:
+        """The GPUs that each visit to an expert reaches. Megatron's DeepEP sends a token to all of its TP group."""
+        return self.spec.tp if self.spec.dispatcher == "deepep" and self.spec.sequence_parallel else 1
+
+    @property
+    def dispatch_group(self) -> str:
+        """The group over which tokens are dispatched."""
+        return "tp-ep" if self.dispatch_shards > 1 else "ep"
+
+    @property
     def own_tokens(self) -> int:
         """Those that one GPU holds between layers."""
         return self.tokens // self.spec.tp if self.spec.sequence_parallel else self.tokens

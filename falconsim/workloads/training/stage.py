@@ -62,7 +62,7 @@ class StageWriter:
     ) -> None:
         self.timeline = Timeline(program)
         self._plan, self._spec, self._crew, self._groups, self._router = plan, plan.spec, crew, groups, router
-        self._ep = groups.get("ep", crew.stage, crew.team) if router else None
+        self._ep = groups.get(plan.dispatch_group, crew.stage, crew.team) if router else None
         self._chunks = plan.chunks(crew.stage)
         self._units = [unit for chunk in self._chunks for unit in chunk]
         self._buckets = [chunk_buckets(plan, crew.stage, chunk) for chunk in range(len(self._chunks))]
