@@ -73,6 +73,7 @@ class Bottleneck:
         job = flows(*((src, 0, "100GB", start) for src, start in enumerate(starts, 1)))
         watch = {"ports": [["leaf0", "gpu0"]], "connections": "all", "interval": 0, "start": f"{duration_ps // 2}ps"}
         top = {"telemetry": watch, "stop_time": f"{duration_ps}ps"}
+        network = {"ack_every": 1, **network}  # Shares are counted in acknowledgements.
         self.result = run(star(len(starts) + 1), job, top=top, congestion_control=algorithm, **network)
         samples = dict(list(self.result.telemetry().groupby("quantity")))
         queue, self.samples = samples.get("queue_bytes"), samples

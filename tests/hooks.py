@@ -26,7 +26,7 @@ class Hooks:
         """A round's acknowledgement finds ten packets in flight."""
         self.wait(after_ps)
         self.flow.next_packet += 11 * new_round
-        ack = Ack.rows(1, acked_packets=self.flow.next_packet - 10, new_bytes=PAYLOAD_BYTES, **fields)[0]
+        ack = Ack.rows(1, acked_packets=self.flow.next_packet - 10, **{"new_bytes": PAYLOAD_BYTES, **fields})[0]
         self._call("on_ack", ack)
 
     def wait(self, duration_ps):

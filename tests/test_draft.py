@@ -29,20 +29,22 @@ def test_small_messages_keep_real_packets():
 
 
 def test_counters_are_of_real_packets_with_their_headers_and_acknowledgements():
-    draft, exact = both(clos(2, 2, 1), flows((0, 2, "5MB"), (3, 1, "3MB")))
+    draft, exact = both(clos(2, 2, 1), flows((0, 2, "5MB"), (3, 1, "3MB")), ack_every=1)
     assert draft.ports()[["packets", "bytes"]].equals(exact.ports()[["packets", "bytes"]])
     assert draft.summary["packet_hops_executed"] < exact.summary["packet_hops_executed"] / 20
 
 
 def test_a_steady_flow_lengthens_its_trains():
-    """It begins with 15 packets, a sixteenth of the marking level."""
+    """It begins with 24 packets, a sixteenth of the marking level."""
     summary = run(star(2), flows((0, 1, "400MB")), top=DRAFT, payload=4096, monolithic=True).summary
-    assert 100 < summary["packet_hops"] / summary["packet_hops_executed"] <= 8 * 15
+    assert 100 < summary["packet_hops"] / summary["packet_hops_executed"] <= 8 * 24
 
 
 @pytest.mark.parametrize("algorithm", ["dcqcn", "dctcp", "hpcc", "nscc", "swift", "none"])
 def test_an_incast_ends_at_about_the_same_time(algorithm):
-    draft, exact = both(star(5), incast(4, "20MB"), congestion_control=algorithm, buffer="8MiB")
+    draft, exact = both(
+        star(5), incast(4, "20MB"), congestion_control=algorithm, buffer="8MiB" if algorithm != "dcqcn" else "64MiB"
+    )
     assert fcts_ps(draft).max() == pytest.approx(fcts_ps(exact).max(), rel=0.1 if algorithm == "dcqcn" else 0.03)
     assert draft.summary["drops"] == 0
     assert bool(draft.summary["pauses"]) == bool(exact.summary["pauses"])

@@ -19,7 +19,7 @@ def test_only_a_flow_between_sites_crosses_the_long_link():
 
 
 def test_selective_recovery_sends_8192_packets_in_a_round_trip():
-    result = run(TWO_SITES, flows((0, 2, 3 * 8192 * 1000)), recovery="selective", **DEEP)
+    result = run(TWO_SITES, flows((0, 2, 3 * 8192 * 1000)), recovery="selective", ack_every=1, **DEEP)
     rtt_ps = 2 * (MS + 6 * US) + 7 * (FRAME_BYTES + ACK_BYTES) * BYTE_PS
     assert fcts_ps(result)[0] == pytest.approx(3 * rtt_ps + 8191 * FRAME_BYTES * BYTE_PS, rel=1e-4)
 

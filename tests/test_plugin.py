@@ -137,6 +137,6 @@ def test_a_timer_that_never_moves_on_is_an_error(tmp_path):
 
 def test_the_manuals_plug_in_keeps_an_incast_from_pausing(tmp_path):
     source = (EXAMPLES.parent / "docs/plugins.md").read_text().split("```python\n")[1].split("```")[0]
-    keys = {"congestion_control": plugin(tmp_path, source), "plugin": {"increase": "2Gbps"}, "buffer": "8MiB"}
+    keys = {"congestion_control": plugin(tmp_path, source), "plugin": {"increase": "2Gbps"}, "buffer": "16MiB"}
     assert run(star(3), incast(2, "10MB"), **keys).summary["pauses"] == 0
-    assert run(star(3), incast(2, "10MB"), congestion_control="none", buffer="8MiB").summary["pauses"] > 0
+    assert run(star(3), incast(2, "10MB"), congestion_control="none", buffer="16MiB").summary["pauses"] > 0

@@ -137,7 +137,7 @@ def test_two_planes_give_the_rate_of_one_link_twice_as_fast():
     job = {"kind": "collective", "size": "128MiB", "algorithm": "ring"}
     for topology in planes(2, "200Gbps"), planes(1, "400Gbps"):
         (figures,) = run(topology, job, congestion_control="dcqcn").summary["jobs"]
-        assert figures["busbw_GBps"] == pytest.approx(47.5, abs=1)
+        assert figures["busbw_GBps"] == pytest.approx(48.2, abs=1)
 
 
 @pytest.mark.parametrize(("out", "into"), [(1, 2), (2, 1), (2, 3), (4, 2)])
@@ -158,7 +158,7 @@ def test_a_gpu_with_a_router_uses_both_ways_round_a_ring():
 def test_sharp_runs_on_planes_of_different_shapes():
     two_tiers = [(gpu, f"a{number // 2}") for number, gpu in enumerate(GPUS)] + [("a0", "top"), ("a1", "top")]
     result = run(graph(two_tiers + [(gpu, "b") for gpu in GPUS]), collective("sharp", size=200_000), payload=1000)
-    assert bytes_by_link(result, "gpu0") == [100 * (1048 + 60)] * 2  # Its part, and acknowledgements of the sum.
+    assert bytes_by_link(result, "gpu0") == [100 * 1048 + 2 * 60] * 2  # Its part, and acknowledgements of the sum.
 
 
 def test_gpus_on_the_same_nvswitches_share_a_server_in_any_order_of_links():

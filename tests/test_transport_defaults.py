@@ -209,7 +209,7 @@ def test_a_sender_gives_up_when_nccls_nic_would_whatever_is_to_come():
     unrelated = {"at": "100s", "link": ["leaf1", "spine0"], "state": "down"}
     failures = set()
     for later_events in [], [{"at": "60s", "link": ["gpu5", "leaf0"]}], [unrelated]:
-        with pytest.raises(SimulationError, match=r"at 34\.4 s, .* gave up") as failure:
+        with pytest.raises(SimulationError, match=r"at 34\.36 s, .* gave up") as failure:
             cut_off(*later_events)
         failures.add(str(failure.value))
     assert len(failures) == 1

@@ -33,8 +33,9 @@ def collective_job(topology, **keys):
     return jobs_of(topology, {"kind": "collective", **keys})[0]
 
 
-def summary(topology, job):
-    return falconsim.simulate(falconsim.make_scenario({"topology": topology, "jobs": [job]})).summary
+def summary(topology, job, **network):
+    tables = {"topology": topology, "jobs": [job], "network": network}
+    return falconsim.simulate(falconsim.make_scenario(tables)).summary
 
 
 def calls(job, gpu):

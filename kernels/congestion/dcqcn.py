@@ -64,11 +64,16 @@ def _move_alpha(state: State, parameters: Parameters, noticed: int) -> None:
 
 @compiled
 def _raise_rate(flow: Sender, state: State, parameters: Parameters) -> None:
-    """Go half way to the target. That grows once either counter has ended recovery, and faster once both have."""
-    byte_steps = state.byte_steps if parameters.byte_counter_bytes else state.timer_steps
-    if min(state.timer_steps, byte_steps) > parameters.recovery_steps:
+    """Go half way to the target, which grows after the steps of recovery, and then faster.
+
+    The steps of both counters add up. Under the paper's rule, faster growth needs each of them to have ended recovery.
+    """
+    most = least = state.timer_steps + state.byte_steps
+    if parameters.decrease_period_ps == 0:
+        most, least = max(state.timer_steps, state.byte_steps), min(state.timer_steps, state.byte_steps)
+    if least > parameters.recovery_steps:
         state.target_bps += parameters.hyper_increase_bps or flow.line_rate_bps // 500
-    elif max(state.timer_steps, byte_steps) >= parameters.recovery_steps:
+    elif most >= parameters.recovery_steps:
         state.target_bps += parameters.additive_increase_bps or flow.line_rate_bps // 5000
     state.target_bps = min(state.target_bps, flow.line_rate_bps)
     flow.rate_bps = (flow.rate_bps + state.target_bps + 1) // 2

@@ -104,4 +104,7 @@ def test_explain_accounts_for_every_operation(cli):
 def test_the_key_reference_is_current(cli):
     page = (ROOT / "docs/keys.md").read_text()
     assert cli("keys", "--markdown").out == page, "run: falconsim keys --markdown > docs/keys.md"
-    assert "buffer = 32MiB" in cli("keys", "network.buffer").out and "gpt3-175b" in cli("keys", "presets").out
+    assert (
+        "nvlink_buffer = 256KiB" in cli("keys", "network.nvlink_buffer").out
+        and "gpt3-175b" in cli("keys", "presets").out
+    )

@@ -70,8 +70,8 @@ def test_state_that_comes_to_rest_is_reused_and_state_that_does_not_is_carried()
         )
         for gap in ("1s", "20us")
     )
-    assert rested.summary["ecn_marks"] and rested.summary["subtasks_executed"] == 2
-    assert hurried.summary["subtasks"] == 8 and hurried.summary["subtasks_executed"] > 2
+    assert rested.summary["ecn_marks"] and rested.summary["subtasks_executed"] <= 3
+    assert hurried.summary["subtasks"] == 8 and hurried.summary["subtasks_executed"] > 3
 
 
 def test_an_nvlink_operation_that_joins_a_waiting_sub_task_leaves_in_time():

@@ -69,9 +69,9 @@ def test_3_an_idle_port_has_no_memory():
 def test_4_randomness_is_a_hash():
     repeats = {"kind": "collective", "op": "broadcast", "size": "100kB", "protocol": "none", "group": [0, 1]}
     repeats["channels"] = 1
-    jobs = repeats, repeats | {"start": "100ms"}, flows((2, 3, "100kB"))
-    shared = exact(star(4), *jobs, loss_rate=0.02)
-    own = exact(star(4), *jobs, loss_rate=0.02, randomness="per-operation")
+    jobs = repeats | {"iterations": 2}, flows((2, 3, "100kB"))
+    shared = exact(star(4), *jobs, loss_rate=0.02, ack_every=1)
+    own = exact(star(4), *jobs, loss_rate=0.02, ack_every=1, randomness="per-operation")
     assert shared.summary["drops"]
     assert durations_ps(shared)[0] == durations_ps(shared)[1] != durations_ps(shared)[2]
     assert durations_ps(own)[0] != durations_ps(own)[1]
@@ -87,7 +87,9 @@ def test_5_acknowledgements_belong_to_the_footprint():
     for second in [(dst, src, "100kB") for src in (1, 2, 3) for dst in (5, 6, 7)]:
         own = exact(topology, flows(second))
         if not data_links(alone) & data_links(own):
-            met += durations_ps(exact(topology, flows(first, second))) != durations_ps(alone) + durations_ps(own)
+            met += durations_ps(exact(topology, flows(first, second), ack_every=1)) != durations_ps(
+                alone
+            ) + durations_ps(own)
     assert met
 
 

@@ -11,7 +11,12 @@ ONE_FLOW = flows((0, 1, "100kB"))
 
 @pytest.mark.parametrize("recovery", ["go-back-n", "selective"])
 def test_the_job_fails_at_the_timeout_after_its_last_retry_though_the_link_will_return(recovery):
-    keys = {"timeout": "100us", "recovery": recovery, "link_events": outage(["gpu0", "leaf0"], 0, 450 * US)}
+    keys = {
+        "timeout": "100us",
+        "ack_every": 1,
+        "recovery": recovery,
+        "link_events": outage(["gpu0", "leaf0"], 0, 450 * US),
+    }
     with pytest.raises(SimulationError, match="at 400 us, gpu0 gave up on gpu1 after 3 retries"):
         run(star(2), ONE_FLOW, retries=3, **keys)
     assert run(star(2), ONE_FLOW, retries=5, **keys).summary["bytes_delivered"] == 10**5
@@ -27,7 +32,7 @@ def test_progress_gives_the_retries_back():
 def test_a_flow_resumes_at_its_first_retry_after_routing_has_converged(convergence_us, resumes_us):
     spine = "spine0" if port(run(clos(2, 1, 2), ONE_FLOW), "leaf0", "spine0")["packets"] else "spine1"
     keys = {"link_events": [{"at": 0, "link": ["leaf0", spine], "state": "down"}], "timeout": "100us", "retries": 9}
-    result = run(clos(2, 1, 2), ONE_FLOW, convergence=f"{convergence_us}us", **keys)
+    result = run(clos(2, 1, 2), ONE_FLOW, convergence=f"{convergence_us}us", ack_every=1, **keys)
     assert fcts_ps(result) == [resumes_us * US + lone_fct_ps(100, 3)]
 
 

@@ -48,14 +48,14 @@ def test_a_joiner_lands_inside_a_skipped_stretch():
 
 def test_a_failure_lands_inside_a_skipped_stretch():
     events = [{"at": "1700000001ps", "link": ["leaf0", f"spine{n}"], "state": "down"} for n in (0, 1)]
-    results = [exact(clos(2, 1, 2), flows(LONG), link_events=[event]) for event in events]
+    results = [exact(clos(2, 1, 2), flows(LONG), link_events=[event], convergence=0) for event in events]
     assert {len(result.ports().query("packets > 0")) for result in results} == {4, 6}
     assert all(executed_share(result) < 0.2 for result in results)
 
 
 def test_a_probe_lands_inside_a_skipped_stretch():
     watch = {"connections": "all", "interval": 0, "start": "1700us", "end": "1710us"}
-    result = exact(star(2), flows(LONG), top={"telemetry": watch})
+    result = exact(star(2), flows(LONG), top={"telemetry": watch}, ack_every=1)
     assert len(result.telemetry()) > 100
     assert executed_share(result) < 0.2
 

@@ -6,12 +6,12 @@ REPEATED = {"kind": "collective", "op": "all-to-all", "size": "4MB", "iterations
 
 
 def durations_ps(**keys):
-    operations = run(clos(2, 4, 1), REPEATED, **keys).operations()
+    operations = run(clos(2, 4, 1), REPEATED, ecn=[{"kmin": "40kB", "kmax": "160kB"}], **keys).operations()
     return list(operations["end_ps"] - operations["start_ps"])
 
 
 def test_state_ends_with_its_operation_unless_it_is_kept():
-    fresh, kept = durations_ps(), durations_ps(congestion_state="per-connection")
+    fresh, kept = durations_ps(congestion_state="per-operation"), durations_ps()
     assert len(set(fresh[1:])) == 1
     assert kept[0] == fresh[0]
     assert len(set(kept)) == 4

@@ -28,7 +28,8 @@ def test_samples_agree_with_the_counters():
 
 
 def test_a_lone_flow_shows_line_rate_and_the_idle_round_trip():
-    samples = run(star(2), flows((0, 1, "100kB")), top={"telemetry": ALL}).telemetry().groupby("quantity")["value"]
+    result = run(star(2), flows((0, 1, "100kB")), top={"telemetry": ALL}, ack_every=1)
+    samples = result.telemetry().groupby("quantity")["value"]
     assert list(samples.get_group("rtt_ps")) == [lone_fct_ps(1, 1)] * 100
     assert set(samples.get_group("rate_bps")) == {LINE_BPS}
 

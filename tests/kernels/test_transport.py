@@ -16,7 +16,14 @@ def losing_packet(number):
 
 @both_recoveries
 def test_loss_on_every_link_is_recovered_and_counted(recovery):
-    result = run(clos(2, 2, 2), flows((0, 2, "10MB"), (1, 3, "10MB")), loss_rate=1e-3, recovery=recovery)
+    result = run(
+        clos(2, 2, 2),
+        flows((0, 2, "10MB"), (1, 3, "10MB")),
+        loss_rate=1e-3,
+        recovery=recovery,
+        ack_every=1,
+        window="fixed",
+    )
     summary, ports = result.summary, result.ports()
     assert summary["bytes_delivered"] == 20 * 10**6
     assert ports[ports["source"].isin(["gpu0", "gpu1"])]["packets"].sum() == 20_000 + summary["retransmissions"]
@@ -44,7 +51,7 @@ def test_go_back_n_resends_a_round_trip():
 def test_a_lost_ending_waits_for_the_timer(recovery, lost):
     answered_ps = (10 + 1) * FRAME_BYTES * BYTE_PS + 2 * US
     events = losing_packet(9) if lost == "packet" else outage(["gpu1", "leaf0"], answered_ps - 1, answered_ps + 1)
-    result = run(star(2), flows((0, 1, "10kB")), recovery=recovery, link_events=events)
+    result = run(star(2), flows((0, 1, "10kB")), recovery=recovery, link_events=events, ack_every=1)
     assert (result.summary["drops"], result.summary["retransmissions"]) == (1, 1)
     assert fcts_ps(result) == [lone_fct_ps(9, 1) + MS + lone_fct_ps(1, 1)]
 
@@ -92,7 +99,7 @@ def test_a_window_smaller_than_the_thinning_draws_an_acknowledgement(algorithm):
 def test_a_failed_link_is_routed_around():
     topology, job = clos(2, 1, 2), flows((0, 1, "4MB"))
     used = "spine0" if port(run(topology, job), "leaf0", "spine0")["packets"] else "spine1"
-    result = run(topology, job, link_events=[{"at": "100us", "link": [used, "leaf1"], "state": "down"}])
+    result = run(topology, job, link_events=[{"at": "100us", "link": [used, "leaf1"], "state": "down"}], convergence=0)
     assert port(result, "leaf0", used)["packets"] == pytest.approx(99 * US / (FRAME_BYTES * BYTE_PS), abs=1)
     assert lone_fct_ps(4000, 3) < fcts_ps(result)[0] < lone_fct_ps(4200, 3)
 
@@ -103,9 +110,9 @@ def test_a_slowed_link_sets_the_pace_until_it_returns():
     assert fcts_ps(result)[0] == pytest.approx(lone_fct_ps(2000, 1) + 0.75 * 199 * US, abs=US)
 
 
-def test_a_flow_outlasts_any_outage_that_ends():
+def test_a_flow_backs_off_until_an_outage_ends():
     result = run(star(2), flows((0, 1, "1MB")), link_events=outage(["leaf0", "gpu1"], 10 * US, 5000 * MS))
-    assert 5000 * MS < fcts_ps(result)[0] < 5065 * MS
+    assert fcts_ps(result)[0] == pytest.approx((2**13 - 1) * MS, rel=1e-3)
 
 
 @pytest.mark.parametrize("monolithic", [False, True])

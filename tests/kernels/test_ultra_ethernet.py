@@ -98,7 +98,7 @@ def test_telemetry_shows_nsccs_window_from_one_packet_to_its_ceiling(profile):
         ({"entropies": 1}, "raise network.entropies"),
         ({"ecn": False}, "remove network.ecn = false"),
         ({"receiver_credits": True, "trimming": False}, "trimming = true"),
-        ({"buffer": "100kB"}, "give levels in network.ecn"),
+        ({"buffer": "100kB"}, "give lower levels in network.ecn"),
     ],
 )
 def test_a_senseless_combination_draws_one_warning_that_names_the_fix(keys, fix):

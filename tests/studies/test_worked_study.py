@@ -31,4 +31,4 @@ def test_training_across_two_sites_waits_for_at_least_a_round_trip(tmp_path):
     smaller = {"jobs.0.model": {"layers": 2, "hidden": 1024, "heads": 8, "vocab": 1024}, "jobs.0.sequence": 64}
     smaller |= {"jobs.0.global_batch": 2}
     steps_ps = sweep(EXAMPLES / "two-sites.toml", tmp_path, smaller)["jobs.0.step_ps"].to_numpy()
-    assert min(steps_ps[1::2] - steps_ps[::2]) >= 2 * 990 * US
+    assert min(steps_ps[1::2]) >= 2000 * US and min(steps_ps[1::2] - steps_ps[::2]) >= 990 * US

@@ -101,6 +101,7 @@ class Bench:
             layout,
             nvlink_rate_bps=round(layout.nvlink_rate_bps * gpu.nvlink_rate_bps / self.gpu.nvlink_rate_bps),
             nic_rate_bps=round(layout.nic_rate_bps * gpu.nic_share / self.gpu.nic_share),
+            nic_share=gpu.nic_share,
             latency_scale=gpu.latency_scale,
             network_latency_scale=gpu.network_latency_scale,
             network_ll128=gpu.network_ll128,

@@ -83,7 +83,8 @@ class Arrivals:
             raise InputError(
                 f"a global batch of {batch:,} is above the limit of {MAX_BATCH:,}; lower `samples_per_gpu`"
             )
-        shared = {key: getattr(self._spec, key) for key in (*NcclSettings.model_fields, "overlap_grad_reduce")}
+        shared = {field.alias: getattr(self._spec, name) for name, field in NcclSettings.model_fields.items()}
+        shared["overlap_grad_reduce"] = self._spec.overlap_grad_reduce
         shape = read_hf_config(model) if isinstance(model, Path) else model
         keys = {"kind": "training", "model": shape, "sequence": sequence, "sequence_parallel": True}
         return Workload(TrainingJob.model_validate(keys | shared), batch)

@@ -16,7 +16,7 @@ from falconsim.workloads.collectives.channels import SLOTS
 from falconsim.workloads.collectives.layout import Layout
 from falconsim.workloads.collectives.merged import Sketch
 from falconsim.workloads.collectives.nccl import Tuned
-from falconsim.workloads.collectives.pieces import check_size, split
+from falconsim.workloads.collectives.pieces import MAX_STREAMS, check_size, split
 from falconsim.workloads.collectives.protocols import Latency, Protocol
 from falconsim.workloads.collectives.tree import parents
 from falconsim.workloads.collectives.tuning import wire_ps
@@ -82,7 +82,8 @@ def _across(
 def _pattern(tuned: Tuned) -> Pattern:
     layout, heads = tuned.layout, _heads(tuned.layout)
     chunk_bytes = nvls.chunk_bytes(tuned.size_bytes, layout, _chunks(layout))
-    most = tuned.settings.channels or layout.nvls.channels
+    room = MAX_STREAMS // (2 * heads * (layout.members + 2 * len(layout.islands)))
+    most = tuned.settings.channels or min(layout.nvls.channels, room)
     channels = TREES * max(1, min(most, tuned.size_bytes // (heads * chunk_bytes)) // TREES)
     return nvls_tree(tuned.size_bytes, layout.islands, heads, SLOTS * chunk_bytes, nvls.share_of(tuned), channels)
 

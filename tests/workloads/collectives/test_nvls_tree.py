@@ -39,7 +39,10 @@ def test_the_heads_nics_set_the_rate(servers, crossings):
     """The share that NVLS sustains slows NVLink alone."""
     topology = rail(servers, 4, gpu={"nvls_heads": 3, "nvls_share": 0.6})
     job = {"kind": "collective", "algorithm": "nvls-tree"}
-    short_ps, long_ps = (summary(topology, job | {"size": size * MIB})["simulated_time_ps"] for size in (96, 192))
+    short_ps, long_ps = (
+        summary(topology, job | {"size": size * MIB}, congestion_control="none")["simulated_time_ps"]
+        for size in (96, 192)
+    )
     assert long_ps - short_ps == pytest.approx(crossings * 96 * MIB * 8 / (3 * 0.4), rel=0.08)
 
 

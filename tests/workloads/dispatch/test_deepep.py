@@ -33,7 +33,7 @@ def copies(mode, op, token_bytes):
     """On two servers of four, GPU 1 has one token, with two experts on GPU 6 and one each on GPUs 2, 4 and 5."""
     scenario = falconsim.make_scenario({"topology": rail(2, 4)})
     site = Site(find_servers(build_graph(scenario), scenario.topology), 0)
-    visits = Visits((0, 1, 0, 0, 0, 0, 0, 0), np.array([1]), np.array([[6, 2, 4, 6, 5]]))
+    visits = Visits((0, 1, 0, 0, 0, 0, 0, 0), np.array([1]), np.array([[12, 4, 8, 13, 10]]), 2)
     pattern = DeepEp(mode, 7168).plan(visits, range(8), site)[op].patterns
     return {pair: size_bytes / token_bytes for pair, size_bytes in pair_bytes(pattern).items()}
 
