@@ -37,6 +37,17 @@ PAPER_DCQCN = {
     "additive_increase": "40Mbps",
 }
 PAPER_ECN = [{"kmin": "5kB", "kmax": "200kB", "pmax": 0.01}]
+OTHER_NCCL = [{"channels": 2}, {"buffer_size": "1MiB"}]
+OTHER_NETWORKS = [
+    {"congestion_state": "per-operation"},
+    {"ack_every": 256},
+    {"dcqcn": {"notice_gap": "50us"}},
+    {"dcqcn": {"byte_counter": 0}},
+    {"dcqcn": {"increase_period": "55us"}},
+    {"dcqcn": {"min_rate": "1Mbps", "additive_increase": "5Mbps", "hyper_increase": "50Mbps"}},
+    {"ecn": [{"kmin": "150kB", "kmax": "1500kB", "pmax": 1}]},
+    {"buffer": "166MB"},
+]
 
 
 def hosts(count: int, per_leaf: int, rate: str, **keys: Any) -> Tables:
@@ -115,7 +126,7 @@ def _leonardo(places: pd.DataFrame) -> nx.Graph:
 
 
 def crab(run: Run, data: Path) -> Iterator[str]:
-    """A ring of 16 MiB beside an incast on Leonardo's InfiniBand, as a lossless fabric with no congestion control."""
+    """A ring of 16 MiB beside an incast on Leonardo's InfiniBand: as a plain lossless fabric, and as RoCE."""
     chosen = "system == 'leonardo' and victim == 'allgather'"
     times = pd.read_csv(data / "crab/victim_times.csv").query(f"{chosen} and msgsize_bytes == 16777216")
     measured_us = times.groupby(["nodes", "aggressor"]).mean_us.mean()
@@ -123,16 +134,18 @@ def crab(run: Run, data: Path) -> Iterator[str]:
         f"{chosen} and aggressor == 'incast' and nodes <= 64"
     )
     places = pd.read_csv(data / "crab/leonardo_nodes.csv", index_col="node")
-    network = {"congestion_control": "none", "port_buffer": "256KiB", "routing": "adaptive", "recovery": "selective"}
+    lossless = {"congestion_control": "none", "port_buffer": "256KiB", "routing": "adaptive", "recovery": "selective"}
     for count, listed in zip(allocations.nodes, allocations.nodelist, strict=True):
         spans = [span.split("-") for span in listed.removeprefix("lrdn[").removesuffix("]").split(",")]
         nodes = np.concatenate([np.arange(int(span[0]), int(span[-1]) + 1) for span in spans])
-        tables = {"topology": {"graph": _leonardo(places.loc[nodes]), "link_rate": "200Gbps"}, "network": network}
+        topology = {"graph": _leonardo(places.loc[nodes]), "link_rate": "200Gbps"}
         job = PLAIN_MPI | {"op": "all-gather", "size": 16 * MIB, "group": list(range(0, count, 2)), "start": "2ms"}
-        alone_ps = first_job_ps(run(tables | {"jobs": [job]}))
-        beside = tables | {"jobs": [job, endless_incast(list(range(1, count, 2)))], "stop_time": "200ms"}
         real = measured_us[count, "incast"] / measured_us[count, "none"]
-        yield f"{count} nodes: {first_job_ps(run(beside)) / alone_ps:.2f}x (measured {real:.2f}x)"
+        for name, network in ("no congestion control", lossless), ("the defaults", {}):
+            tables = {"topology": topology, "network": network}
+            alone_ps = first_job_ps(run(tables | {"jobs": [job]}))
+            beside = tables | {"jobs": [job, endless_incast(list(range(1, count, 2)))], "stop_time": "100ms"}
+            yield f"{count} nodes, {name}: {first_job_ps(run(beside)) / alone_ps:.2f}x (measured {real:.2f}x)"
 
 
 def planned_paths(run: Run, data: Path) -> Iterator[str]:
@@ -163,7 +176,31 @@ def gather(run: Run, data: Path) -> Iterator[str]:
         yield f"{name}: {run(tables | {'jobs': jobs}).summary['fabric_pauses']} pauses"
 
 
-CASES = {case.__name__: case for case in (dcqcn2015, nanjing, crab, planned_paths, gather)}
+def sensitivity(run: Run, data: Path) -> Iterator[str]:
+    """How far each default moves two jobs: eight rings that collide, and a mixture of experts on 2:1 uplinks."""
+    fabric = {"kind": "leaf-spine", "gpu": "h100", "servers": 2, "servers_per_leaf": 1, "oversubscription": 1}
+    ring = {"kind": "collective", "op": "reduce-scatter", "algorithm": "ring", "size": "128MiB", "iterations": 3}
+    model = {"layers": 3, "hidden": 2048, "heads": 16, "experts": 8, "top_k": 2, "expert_hidden": 2048, "vocab": 8192}
+    moe = {"kind": "training", "model": model, "ep": 8, "global_batch": 16, "sequence": 4096}
+    cases = [
+        (fabric, [ring | {"group": [gpu, gpu + 8]} for gpu in range(8)]),
+        (hosts(8, 4, "400Gbps", gpu="h100", oversubscription=2), [moe]),
+    ]
+
+    def times_ps(network: Tables, nccl: Tables) -> Any:
+        runs = [
+            {"topology": topology, "jobs": [job | nccl for job in jobs], "network": network} for topology, jobs in cases
+        ]
+        return np.array(
+            [mean(run(each | {"seed": seed}).summary["simulated_time_ps"] for seed in SEEDS) for each in runs]
+        )
+
+    usual_ps = times_ps({}, {})
+    for network, nccl in [*((keys, {}) for keys in OTHER_NETWORKS), *(({}, keys) for keys in OTHER_NCCL)]:
+        yield f"{network or nccl}: " + ", ".join(f"{share:+.0%}" for share in times_ps(network, nccl) / usual_ps - 1)
+
+
+CASES = {case.__name__: case for case in (dcqcn2015, nanjing, crab, planned_paths, gather, sensitivity)}
 
 
 def main() -> None:

@@ -95,6 +95,7 @@ class Connection(Record):
     timeout_ps: Setting[int]  # 0 where nothing can be lost
     base_rtt_ps: Setting[int]
     bdp_bytes: Setting[int]
+    one_way_ps: Setting[int]  # half of its own idle round trip
     first_hop: int
     ack_hop: Setting[I32]  # after first_hop
     hops: Setting[I32]

@@ -39,7 +39,7 @@ def two_sites(delay, gpus_per_server=1, servers=2):
 @pytest.mark.parametrize(("keys", "round_trips"), [({}, 32), ({"buffer_size": "512KiB"}, 64), ({"channels": 4}, 16)])
 def test_a_send_moves_one_window_on_each_channel_in_a_round_trip(keys, round_trips):
     result = run(two_sites("1ms"), collective("send-receive", "64MiB", **keys), buffers={"border": "512MiB"})
-    assert result.summary["simulated_time_ps"] == pytest.approx((2 * round_trips - 1) * MS, rel=0.02)
+    assert result.summary["simulated_time_ps"] == pytest.approx(2 * round_trips * MS, rel=0.02)
 
 
 @pytest.mark.parametrize("seed", range(24))

@@ -108,6 +108,7 @@ class Router:
             switches=forward["switches"],
             line_rate_bps=np.where(from_unit, forward["bottleneck_bps"], self._fabric.rate_bps[nic]),
             base_rtt_ps=forward["rtt_ps"],
+            one_way_ps=forward["rtt_ps"] // 2,
             bdp_bytes=forward["rtt_ps"] * (forward["bottleneck_bps"] / 1e9) / 8000,
             on_fabric=self._fabric.kinds[self._fabric.target[nic]] == Kind.SWITCH,
         )

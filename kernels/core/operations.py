@@ -20,6 +20,7 @@ from falconsim.kernels.jit import compiled, inlined
 from falconsim.kernels.layout import (
     INNER_DELAY_PS,
     MAX_STAMPS,
+    NEVER,
     NONE,
     RING_PACKETS,
     Connection,
@@ -133,6 +134,8 @@ def _open_ends(net: Net, f: int, priority: int) -> None:
     tx.priority = priority
     tx.timeout_ps = connection.timeout_ps
     _choose_transport(net, f, connection)
+    if tx.window_packets != NEVER:  # The receiver's word that its slots are free must first reach the sender.
+        tx.send_ps = net.operations[flow.operation].start_ps - net.clock.skipped_ps + connection.one_way_ps
     rx.first_slot, rx.slots = net.used.slots, _slots(net, stream)
     net.used.slots += rx.slots
     if rules.selective:

@@ -50,6 +50,7 @@ def test_a_file_of_format_2_still_reads(tmp_path):
     assert (result.summary["bytes_delivered"], len(result.messages())) == (200_000, 2)
     network = result.scenario.network
     assert (network.congestion_state, network.ack_every, network.buffer_bytes) == ("per-operation", 1, 2**25)
+    assert (network.dcqcn.notice_gap_ps, network.dcqcn.byte_counter_bytes) == (0, 0)
     falconsim.write_report(result, tmp_path / "report.html")
     assert "Rollbacks" in (tmp_path / "report.html").read_text()
 

@@ -16,12 +16,15 @@ from falconsim.workloads.collectives.channels import SLOTS
 from falconsim.workloads.collectives.layout import Layout
 from falconsim.workloads.collectives.merged import Sketch
 from falconsim.workloads.collectives.nccl import Tuned
-from falconsim.workloads.collectives.pieces import MAX_STREAMS, check_size, split
+from falconsim.workloads.collectives.pieces import check_size, split
 from falconsim.workloads.collectives.protocols import Latency, Protocol
 from falconsim.workloads.collectives.tree import parents
 from falconsim.workloads.collectives.tuning import wire_ps
 
 TREES = 2
+MOST_STREAMS = 100_000
+LARGE_GROUP_SLOTS = 2
+"""A group that would need more streams gets fewer channels and slots. These fill its links and queue little."""
 
 
 def nvls_tree(
@@ -82,10 +85,11 @@ def _across(
 def _pattern(tuned: Tuned) -> Pattern:
     layout, heads = tuned.layout, _heads(tuned.layout)
     chunk_bytes = nvls.chunk_bytes(tuned.size_bytes, layout, _chunks(layout))
-    room = MAX_STREAMS // (2 * heads * (layout.members + 2 * len(layout.islands)))
+    room = MOST_STREAMS // (2 * heads * (layout.members + 2 * len(layout.islands)))
     most = tuned.settings.channels or min(layout.nvls.channels, room)
     channels = TREES * max(1, min(most, tuned.size_bytes // (heads * chunk_bytes)) // TREES)
-    return nvls_tree(tuned.size_bytes, layout.islands, heads, SLOTS * chunk_bytes, nvls.share_of(tuned), channels)
+    slots = SLOTS if tuned.settings.channels or room >= layout.nvls.channels else LARGE_GROUP_SLOTS
+    return nvls_tree(tuned.size_bytes, layout.islands, heads, slots * chunk_bytes, nvls.share_of(tuned), channels)
 
 
 def _chunks(layout: Layout) -> list[tuple[int, int]]:
