@@ -18,7 +18,6 @@ from falconsim.results.fidelity import errors
 ROUTINGS = (
     {"routing": "ecmp"},
     {"routing": "spray", "recovery": "selective"},
-    {"routing": "flowlet", "recovery": "selective"},
     {"routing": "adaptive", "recovery": "selective"},
     {"profile": "ultra-ethernet"},
 )

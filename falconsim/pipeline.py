@@ -17,6 +17,7 @@ from falconsim.decompose.stored import Store as Memory
 from falconsim.engine.model import Model, Progress
 from falconsim.engine.monolithic import load_monolithic, run_monolithic
 from falconsim.engine.timeline import Timeline
+from falconsim.errors import InputError
 from falconsim.kernels.tuning import Tuning
 from falconsim.ranks import other_ranks
 from falconsim.scenario.network import Telemetry
@@ -94,7 +95,12 @@ def run(
         load_scheduler()
         load_worker()
     began_s = time.perf_counter()
-    timeline = run_monolithic(model, progress) if shortcuts.monolithic else _run_cut(model, shortcuts, progress, memory)
+    try:
+        timeline = (
+            run_monolithic(model, progress) if shortcuts.monolithic else _run_cut(model, shortcuts, progress, memory)
+        )
+    except InputError as error:
+        raise model.catalog.plugins.named_in(error) from None
     timeline.effort.wall_s, timeline.effort.ranks = time.perf_counter() - began_s, other_ranks().size
     return timeline
 

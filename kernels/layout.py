@@ -17,6 +17,7 @@ LAST_PS = 2 * 10**18
 OWN_WINDOW, NO_WINDOW, FIXED_WINDOW, VARIABLE_WINDOW = range(4)  # Rules.window
 QUEUE_SAMPLE, PAUSE_SAMPLE, RATE_SAMPLE, WINDOW_SAMPLE, RTT_SAMPLE = range(5)  # Sample.kind
 SENT_SAMPLE, TRIM_SAMPLE, GOODPUT_SAMPLE, REORDER_SAMPLE = range(5, 9)  # These are sums over an interval.
+EMPTIED_SAMPLE = -1  # A queue has emptied before its next sample was due. No result holds this kind.
 PORT_SAMPLES = QUEUE_SAMPLE, PAUSE_SAMPLE, SENT_SAMPLE, TRIM_SAMPLE
 NO_ROLE, REDUCTION, LOAD, EXTRA, INPUT = range(5)  # Stream.role
 BY_EPOCH = -1  # Hop.fan

@@ -109,7 +109,7 @@ def make_catalog(scenario: Scenario, named: Fabric, tree: Tree, spans_planes: bo
     _check_duration(network, ends)
     notes = []
     if scenario.fidelity == "draft":
-        if reason := why_not(scenario, plugins):
+        if reason := why_not(scenario, plugins, ports):
             notes.append(f"This ran exactly, and not as a draft: {reason}.")
         else:
             form_trains(fabric, tree, network)

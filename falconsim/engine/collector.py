@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from falconsim.engine.failure import Failure
 from falconsim.engine.model import Model
+from falconsim.engine.spacing import spaced
 from falconsim.engine.timeline import Effort, Outcome, Timeline
 from falconsim.kernels.core.kernel import Kernel
 from falconsim.kernels.fields import PEAK, fields_of
@@ -85,7 +86,7 @@ class Collector:
             outcomes,
             walker.walk.job_ends,
             self.counts,
-            _in_order(joined(self.samples, Sample.dtype)),
+            spaced(_in_order(joined(self.samples, Sample.dtype)), self._model.scenario.telemetry),
             effort,
             stopped_ps,
             failure,

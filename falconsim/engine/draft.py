@@ -29,18 +29,22 @@ NVSWITCH_TRAINS, PORT_BUFFER_TRAINS = 2, 4
 """A port with a buffer of its own holds so many more, since trains collide where packets would have interleaved."""
 NOISE_TRAINS = 3
 """An acknowledgement overtakes a queue of up to so many."""
-MOST_TRAIN_LOSS = 0.01
-"""The chance that a lossy link takes one."""
 
 
-def why_not(scenario: Scenario, plugins: PlugIns) -> str | None:
+def why_not(scenario: Scenario, plugins: PlugIns, ports: Any) -> str | None:
     """Return the reason, if a scenario cannot be drafted well."""
     network = scenario.network
     if any(plugin.is_own for plugin in plugins):
         return "a plug-in may count on seeing every packet"
     if network.receiver_credits:
         return "a grant of credit is smaller than a train"
-    if network.is_multipath and network.routing != "flowlet" and network.recovery == "go-back-n":
+    if network.routing == "flowlet":
+        return "the gaps between trains would end flowlets that packets do not"
+    if ports["loss_rate"].any() or not (network.pfc or network.trimming):
+        return "a train would be lost whole, where single packets are"
+    if any(event.rate_bps and event.at_ps for event in network.link_events):
+        return "a train would outrun a link that slows down under it"
+    if network.is_multipath and network.recovery == "go-back-n":
         return "go-back-N suffers from the reordering of single packets, which trains hide"
     return None
 
@@ -57,8 +61,6 @@ def form_trains(fabric: Fabric, tree: Tree, network: Network) -> None:
         train_bytes = np.minimum(train_bytes, connections["bdp_bytes"] // TRAINS_PER_BDP)
     packets = np.clip(np.where(connections["on_fabric"], train_bytes // rules.payload_bytes, usual), 1, usual)
     steady = np.minimum(packets * STEADY_TRAINS, MAX_TRAIN_PACKETS)
-    if loss_rate := ports["loss_rate"].max(initial=0):
-        packets, steady = (np.minimum(each, max(1, int(MOST_TRAIN_LOSS / loss_rate))) for each in (packets, steady))
     connections["train_packets"], connections["steady_packets"] = packets, steady
     ports["headroom_bytes"][fabric.is_nvlink] += NVSWITCH_TRAINS * usual * rules.payload_bytes
     train_sizes_bytes = packets[connections["on_fabric"]] * rules.payload_bytes

@@ -108,8 +108,8 @@ def _check_marking(fabric: Fabric, network: Network, ports: Any, pool_bytes: Any
     for port in ports[ports["kmin_bytes"] >= longest_bytes][:1]:
         warn(
             f"{fabric.names[fabric.source[port['number']]]} {'pauses' if network.pfc else 'drops'} before it can "
-            f"queue the {show_bytes(port['kmin_bytes'])} at which it begins to mark, so the congestion control may "
-            "never act; give lower levels in network.ecn, or raise the buffer"
+            f"queue the {show_bytes(port['kmin_bytes'])} at which it begins to mark, if two ports feed it, so "
+            "the congestion control may never act; give lower levels in network.ecn, or raise the buffer"
         )
 
 

@@ -1,5 +1,6 @@
 """What a scenario's [network] table decides for all ports and flows alike."""
 
+import inspect
 from typing import Any
 
 from falconsim.errors import InputError, warn
@@ -8,6 +9,7 @@ from falconsim.kernels.congestion.api import MAX_TRACKED_ENTROPIES, BytePerEntro
 from falconsim.kernels.jit.tables import dtype_of
 from falconsim.kernels.layout import HEADER_BYTES, NEVER, NONE, Rules
 from falconsim.kernels.plugins.plugin import PlugIns
+from falconsim.kernels.plugins.roles import ROLES
 from falconsim.scenario.network import Network
 from falconsim.scenario.scenario import Scenario
 from falconsim.units import US
@@ -27,6 +29,7 @@ def make_rules(scenario: Scenario, plugins: PlugIns, classes: int) -> Any:
     """Return the rules. Those that depend on the fabric are left for the caller to set."""
     network, control = scenario.network, plugins.congestion_control
     _check_combination(network, plugins)
+    _check_hooks(plugins)
     traits, window = control.traits, _WINDOWS[network.window or control.traits.window]
     least_bytes = _ULTRA_ETHERNET_HEADER_BYTES * network.is_ultra_ethernet
     needs_each_ack = traits.each_ack or window != layout.NO_WINDOW or network.sprays or network.receiver_credits
@@ -81,6 +84,20 @@ def make_rules(scenario: Scenario, plugins: PlugIns, classes: int) -> Any:
 def frame_bytes(rules: Any) -> int:
     """Return the size of the largest frame."""
     return int(max(rules["payload_bytes"][0] + rules["header_bytes"][0], rules["ack_bytes"][0]))
+
+
+def _check_hooks(plugins: PlugIns) -> None:
+    """Refuse a hook of a role that its file is not chosen for, since it would never run."""
+    all_hooks = {hook for role in ROLES.values() for hook in role.hooks}
+    for plugin in (each for each in plugins if each.is_own):
+        chosen = {hook for each in plugins if each.name == plugin.name for hook in ROLES[each.key].hooks}
+        for hook in sorted(all_hooks & vars(plugin.module).keys() - chosen):
+            code = getattr(inspect.unwrap(getattr(plugin.module, hook)), "__code__", None)
+            if code and plugin.source and plugin.source.count(f"{hook}(") == 1:  # Otherwise it is a helper.
+                raise InputError(
+                    f"{plugin.name}:{code.co_firstlineno}: {hook} would never run; the hooks of "
+                    f"network.{plugin.key} are {', '.join(ROLES[plugin.key].hooks)}"
+                )
 
 
 def _check_combination(network: Network, plugins: PlugIns) -> None:

@@ -188,7 +188,9 @@ class Telemetry(Section):
         False,
         description="Also record those ports' bytes and trims, and those pairs' goodput and reordering.",
     )
-    interval_ps: Time = Field(US, description="Least time between two samples of one subject; 0 keeps every change.")
+    interval_ps: Time = Field(
+        US, description="Least time between two samples of a queue or connection; 0 keeps every change."
+    )
     start_ps: Time = Field(0, description="When recording begins.")
     end_ps: Time | None = Field(None, description="When it ends; by default with the run.")
 

@@ -4,7 +4,15 @@ from falconsim.kernels.core.ledger import outside_ps
 from falconsim.kernels.core.net import Net
 from falconsim.kernels.core.packets import ask_for_room
 from falconsim.kernels.jit import compiled
-from falconsim.kernels.layout import MAX_STAMPS, QUEUE_SAMPLE, RATE_SAMPLE, RTT_SAMPLE, SENT_SAMPLE, WINDOW_SAMPLE
+from falconsim.kernels.layout import (
+    EMPTIED_SAMPLE,
+    MAX_STAMPS,
+    QUEUE_SAMPLE,
+    RATE_SAMPLE,
+    RTT_SAMPLE,
+    SENT_SAMPLE,
+    WINDOW_SAMPLE,
+)
 
 SAMPLES_PER_EVENT = 8
 
@@ -56,13 +64,15 @@ def tally_sent(net: Net, index: int, size_bytes: int) -> None:
 
 @compiled
 def sample_queue(net: Net, index: int) -> None:
-    """Record a port's queue, if that is due. One that empties always is, or it would seem to stay full."""
+    """Record a port's queue, if that is due. One that empties sooner is noted too, or it would seem to stay full."""
     port = net.ports[index]
     if not (net.clock.watching and net.rules.samples_queues):
         return
-    if port.queued_bytes == 0 or outside_ps(net) - net.rules.sample_gap_ps >= port.sampled_ps:
+    if outside_ps(net) - net.rules.sample_gap_ps >= port.sampled_ps:
         port.sampled_ps = outside_ps(net)
         sample(net, QUEUE_SAMPLE, port.number, 0, port.queued_bytes)
+    elif port.queued_bytes == 0:
+        sample(net, EMPTIED_SAMPLE, port.number, 0, 0)
 
 
 @compiled

@@ -86,10 +86,8 @@ def wake_when_free(net: Net, index: int) -> None:
 
 @compiled
 def _is_lost(net: Net, p: int, loss_rate: float) -> bool:
-    """Draw whether a link loses a frame. A train is lost with any of its packets."""
-    packets = net.packets[p].packets
-    chance = 1 - (1 - loss_rate) ** packets if packets > 1 else loss_rate
-    return loss_rate >= 1 or uniform(draw(net, p, FOR_LOSS)) < chance
+    """Draw whether a link loses a frame."""
+    return loss_rate >= 1 or uniform(draw(net, p, FOR_LOSS)) < loss_rate
 
 
 @inlined

@@ -3,6 +3,7 @@
 Both ends count all bytes since the flow began, so a frame that is lost or late does no harm.
 """
 
+from falconsim.errors import InputError
 from falconsim.kernels.core.inbox import set_timer
 from falconsim.kernels.core.ledger import hold, let_go, outside_ps
 from falconsim.kernels.core.net import Net
@@ -20,6 +21,7 @@ CREDIT_LIMIT_BDPS = 1.5
 _UNIT_SHIFT, _DEMAND_MASK = 8, 2**30 - 1  # A packet has room only for the low bits of a demand, in units of 256 B.
 _MOST_GRANT_BYTES = 2**32
 _GRANT_ENTROPIES = 128
+_MOST_VAIN_TURNS = 1_000_000
 _reset_account, _reset_packet = resetter(Account), resetter(Packet)
 
 
@@ -135,12 +137,19 @@ def _take_turn(net: Net, index: int) -> None:
     f = widen(granter.first)
     granter.pausing = f != NONE
     if f == NONE:
+        granter.vain_turns = 0
         return
     _ask_hook(net, net.hooks.on_turn, f, 0)
     _set_rank(net, f, view.rank)
     if view.grant_bytes > 0:
         net.accounts[f].granted_bytes += min(view.grant_bytes, _MOST_GRANT_BYTES)
         _send_grant(net, f)
+    granter.vain_turns = 0 if view.grant_bytes > 0 else granter.vain_turns + 1
+    if granter.vain_turns > _MOST_VAIN_TURNS:
+        raise InputError(
+            "network.receiver_credits: on_turn granted nothing in a million turns; set flow.grant_bytes, a longer "
+            "flow.gap_ps, or flow.rank = NEVER"
+        )
     hold(net, net.rx[f].operation)
     least_ps = net.rules.ack_bytes * 8 * 10**12 // net.ports[index].rate_bps + 1
     set_timer(net, index, net.clock.now_ps + min(max(view.gap_ps, least_ps), LAST_PS), GRANT, net.flows[f].identity, f)

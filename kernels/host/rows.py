@@ -123,6 +123,7 @@ class Granter(Record):
     first: FlowRow = NONE
     last: FlowRow = NONE
     pausing: bool  # a timer will end the gap after its last grant
+    vain_turns: I32  # in a row, in which nothing was granted
 
 
 class Scoreboard(Record):

@@ -18,6 +18,8 @@ import numba
 from filelock import FileLock
 from numba.core import caching
 
+from falconsim.errors import warn
+
 _PACKAGE = Path(__file__).parent.parent.parent
 _IMPORT = re.compile(rb"^\s*from falconsim\.([\w.]+) import \(?([\w, ]*)", re.MULTILINE)
 
@@ -45,14 +47,14 @@ def source_hash(path: Path) -> str:
 
 
 def folder_for(path: Path) -> Path | None:
-    """None if it cannot be written, in which case every process compiles for itself."""
+    """Return a module's folder, which may be read-only. If there is none, every process compiles for itself."""
     try:
         home = os.environ.get("FALCONSIM_CACHE") or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         folder = Path(home, "falconsim", f"{path.stem}-{source_hash(path)}")
         folder.mkdir(parents=True, exist_ok=True)
     except (OSError, RuntimeError):
         return None
-    return folder if os.access(folder, os.W_OK) else None
+    return folder
 
 
 @contextlib.contextmanager
@@ -63,6 +65,12 @@ def locked(folder: Path | None, name: str) -> Iterator[None]:
             with contextlib.suppress(OSError, NotImplementedError):
                 stack.enter_context(FileLock(folder / f"{name}.lock"))
         yield
+
+
+@functools.cache
+def _warn_of_unwritable(folder: Path, reason: str | None) -> None:
+    """Say, once, that the next run will compile again."""
+    warn(f"{folder}: cannot keep compiled code ({reason}); set FALCONSIM_CACHE to another folder")
 
 
 def cache_in(folder: Path, function: Any) -> Any:
@@ -92,5 +100,11 @@ def cache_in(folder: Path, function: Any) -> Any:
             # Numba would first import all that it can compile, which doubles the start-up of a run.
             with self._guard_against_spurious_io_errors():
                 return self._load_overload(sig, target_context)
+
+        def save_overload(self, sig: Any, data: Any) -> None:
+            try:
+                super().save_overload(sig, data)
+            except OSError as error:
+                _warn_of_unwritable(folder.parent, error.strerror)
 
     return Cache(function)

@@ -11,6 +11,7 @@ from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numba
+from llvmlite.ir import IRBuilder
 from numba.core import ir
 from numba.core.callconv import CPUCallConv
 from numba.core.compiler_lock import global_compiler_lock
@@ -20,10 +21,12 @@ from falconsim.errors import InputError
 from falconsim.kernels.host.rows import Ack
 from falconsim.kernels.jit.cache import cache_in, folder_for, locked
 from falconsim.kernels.jit.lowering import numba_type
-from falconsim.kernels.plugins.roles import Role, built_ins_hash
+from falconsim.kernels.plugins.roles import ROLES, Role, built_ins_hash
+from falconsim.kernels.switch.rows import Junction
 
 # Unlike the kernel's own code, a plug-in's has its indices and divisors checked.
 _OPTIONS = {"_nrt": False, "no_cfunc_wrapper": True, "boundscheck": True}
+_NO_INTEGER = "NaN, infinity or a float beyond 2^63 cannot become an integer; use NEVER for no limit"
 _NO_MEMORY = "hooks cannot make lists, arrays or text; keep what you need in State"
 
 
@@ -47,7 +50,8 @@ def _folder(module: ModuleType) -> Path | None:
     if parent is None:
         return None
     folder = parent / f"{module.__name__}-{built_ins_hash()[:20]}"
-    folder.mkdir(exist_ok=True)
+    with contextlib.suppress(OSError):
+        folder.mkdir(exist_ok=True)
     return folder
 
 
@@ -70,13 +74,21 @@ def _with_compiled_helpers(module: ModuleType, hook: Any) -> Any:
 @contextlib.contextmanager
 def _watching(role: Role, module: ModuleType) -> Iterator[SimpleNamespace]:
     """Numba's run-time checks raise errors with no line. While it writes the plug-in's code, give them one."""
-    path, place = module.__file__, SimpleNamespace(line=None)
-    lower, throw = Lower.lower_inst, CPUCallConv.return_user_exc
+    path, place = module.__file__, SimpleNamespace(line=None, lowering=None)
+    lower, throw, truncate = Lower.lower_inst, CPUCallConv.return_user_exc, IRBuilder.fptosi
 
     def lower_noting_line(self: Any, instruction: Any) -> None:
         outer, place.line = place.line, instruction.loc.line if instruction.loc.filename == path else None
         if place.line and isinstance(instruction, ir.SetAttr):
             _check_settable(role, module, self.typeof(instruction.target.name), instruction)
+            if self.typeof(instruction.target.name) == numba_type(role.view):
+                _refuse_nan(self, instruction)
+        if place.line and getattr(getattr(instruction, "value", None), "op", None) == "getattr":
+            _check_readable(role, module, self.typeof(instruction.value.value.name), instruction.value.attr)
+        if place.line:
+            place.lowering = self
+            for value in _rounded_floats(self, instruction):
+                _refuse_no_integer(self, value)
         try:
             lower(self, instruction)
         except Exception:
@@ -91,13 +103,60 @@ def _watching(role: Role, module: ModuleType) -> Iterator[SimpleNamespace]:
         words = [getattr(exc, "__name__", "error"), *(str(arg) for arg in exc_args or ())]
         throw(self, builder, InputError, (f"{path}:{place.line}: {': '.join(words)}",))
 
-    # Under Numba's own lock, no other thread compiles while these two stand in.
+    def truncate_with_check(builder: Any, value: Any, *more: Any, **named: Any) -> Any:
+        if place.line and builder is place.lowering.builder:
+            _refuse_no_integer(place.lowering, value)
+        return truncate(builder, value, *more, **named)
+
+    # Under Numba's own lock, no other thread compiles while these three stand in.
     with global_compiler_lock:
         Lower.lower_inst, CPUCallConv.return_user_exc = lower_noting_line, throw_with_line
+        IRBuilder.fptosi = truncate_with_check
         try:
             yield place
         finally:
             Lower.lower_inst, CPUCallConv.return_user_exc = lower, throw
+            IRBuilder.fptosi = truncate
+
+
+def _raise_if(lowering: Any, condition: Any, message: str) -> None:
+    """Write code that ends the run if a condition holds."""
+    with lowering.builder.if_then(condition, likely=False):
+        lowering.call_conv.return_user_exc(lowering.builder, ValueError, (message,))
+
+
+def _rounded_floats(lowering: Any, instruction: Any) -> list[Any]:
+    """Return the floats that an instruction hands to `int`, `round` or the like, which Numba compiles apart."""
+    call: Any = getattr(instruction, "value", None)
+    if getattr(call, "op", None) != "call" or isinstance(lowering.typeof(call.func.name), numba.types.Dispatcher):
+        return []
+    if not isinstance(lowering.typeof(instruction.target.name), numba.types.Integer):
+        return []
+    floats = [each.name for each in call.args if isinstance(lowering.typeof(each.name), numba.types.Float)]
+    return [lowering.loadvar(name) for name in floats]
+
+
+def _refuse_no_integer(lowering: Any, value: Any) -> None:
+    """Write code that ends the run unless a float fits a 64-bit integer."""
+    is_too_large = lowering.builder.fcmp_unordered(">=", value, value.type(2.0**63))
+    is_too_small = lowering.builder.fcmp_unordered("<", value, value.type(-(2.0**63)))
+    _raise_if(lowering, lowering.builder.or_(is_too_large, is_too_small), _NO_INTEGER)
+
+
+def _refuse_nan(lowering: Any, instruction: Any) -> None:
+    """Write code that ends the run if a hook gives the simulator a NaN."""
+    if isinstance(lowering.typeof(instruction.value.name), numba.types.Float):
+        value = lowering.loadvar(instruction.value.name)
+        _raise_if(lowering, lowering.builder.fcmp_unordered("uno", value, value), f"{instruction.attr} is set to NaN")
+
+
+def _check_readable(role: Role, module: ModuleType, record: Any, field: str) -> None:
+    """Refuse to read a field that the plug-in's traits leave empty."""
+    is_stamp = record == numba_type(Ack) and field.startswith("hop")
+    if is_stamp and role is ROLES["congestion_control"] and not module.TRAITS.stamps:
+        raise InputError(f"{field} stays 0 unless switches stamp packets; add TRAITS = Traits(stamps=True)")
+    if record == numba_type(Junction) and field in ("wait_ps", "queued_bytes") and not module.TRAITS.loads:
+        raise InputError(f"{field} stays 0 under Traits(loads=False); remove that trait")
 
 
 def _check_settable(role: Role, module: ModuleType, record: Any, instruction: Any) -> None:

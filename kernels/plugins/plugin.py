@@ -11,6 +11,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from falconsim.errors import InputError
 from falconsim.kernels.congestion import api
 from falconsim.kernels.fields import INSTANT, PACKET_NUMBER, fields_of
 from falconsim.kernels.host.rows import Ack
@@ -98,6 +99,13 @@ class PlugIns(NamedTuple):
             row += [first_word, *each.addresses]
             first_word += len(each.parameters) // _WORD_BYTES
         return tuple(row)
+
+    def named_in(self, error: InputError) -> InputError:
+        """Return an error that a kernel blames on a role, with the file that was chosen for that role."""
+        for each in self:
+            if each.is_own and str(error).startswith(f"network.{each.key}: "):
+                return InputError(f"{each.name}: {error}")
+        return error
 
     def parameters(self) -> NDArray[np.int64]:
         return np.frombuffer(b"".join(each.parameters for each in self), int)

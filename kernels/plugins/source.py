@@ -7,13 +7,14 @@ import inspect
 import linecache
 import sys
 import traceback
+from difflib import get_close_matches
 from types import ModuleType, NoneType
 from typing import Annotated, Any, get_args, get_origin
 
 from falconsim.errors import InputError
 from falconsim.kernels.congestion.api import Parameters, Record, State, Traits
 from falconsim.kernels.plugins.roles import ROLES, Role
-from falconsim.units import Section
+from falconsim.units import Section, suggest
 
 # A plug-in's text is all that other ranks receive, and all that names its compiled code and stored results.
 _IMPORTABLE = {*sys.stdlib_module_names, "falconsim", "numba", "numpy", "pydantic"}
@@ -63,7 +64,7 @@ def _check_imports(path: str, tree: ast.Module) -> None:
 
 
 def _check_module(role: Role, module: ModuleType, tree: ast.Module) -> None:
-    for name, problem in _problems(role, module):
+    for name, problem in [*_problems(role, module), *_misspelt(role, module, tree)]:
         raise InputError(f"{module.__file__}:{_line_of(name, tree)}: {problem}")
 
 
@@ -90,6 +91,22 @@ def _problems(role: Role, module: ModuleType) -> list[tuple[str, str]]:
         elif getattr(module.State, name, 0):
             found.append((name, f"state begins as zeros; set {name} in `start` instead"))
     return found
+
+
+def _misspelt(role: Role, module: ModuleType, tree: ast.Module) -> list[tuple[str, str]]:
+    """Return what looks like a hook or like the traits, but has a name that nothing uses."""
+    used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
+    known = used | {hook for each in ROLES.values() for hook in each.hooks} | {"TRAITS"}
+    found = []
+    for node in tree.body:
+        if isinstance(node, ast.FunctionDef) and node.name not in known:
+            is_alike = node.name.lower().startswith("on_") or get_close_matches(node.name.lower(), role.hooks, 1, 0.75)
+            if is_alike or [each.arg for each in node.args.args[1:3]] == ["state", "parameters"]:
+                found.append(
+                    (node.name, f"{node.name} is no hook, and is never called; {suggest(node.name, role.hooks)}")
+                )
+    unused = [name for name, value in vars(module).items() if isinstance(value, Traits) and name not in known]
+    return [*found, *((name, f"{name} is never read; name it TRAITS") for name in unused)]
 
 
 def _is_number(hint: Any) -> bool:

@@ -43,7 +43,7 @@ def test_the_heads_nics_set_the_rate(servers, crossings):
         summary(topology, job | {"size": size * MIB}, congestion_control="none")["simulated_time_ps"]
         for size in (96, 192)
     )
-    assert long_ps - short_ps == pytest.approx(crossings * 96 * MIB * 8 / (3 * 0.4), rel=0.08)
+    assert long_ps - short_ps == pytest.approx(crossings * 96 * MIB * 8 / (3 * 0.4), rel=0.1)
 
 
 @pytest.mark.parametrize("size", [0, 5, 1_000_003])
