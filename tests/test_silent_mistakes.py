@@ -51,6 +51,7 @@ def test_samples_are_an_interval_apart(quantity):
         {"routing": "flowlet", "flowlet_gap": "5us"},
         {"loss_rate": 1e-3},
         {"pfc": False},
+        {"dcqcn": {"decrease_period": 0}},
         {"link_events": [{"at": "107us", "link": ["gpu0", "leaf0"], "rate": "1Gbps"}]},
     ],
 )

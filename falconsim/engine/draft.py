@@ -38,6 +38,8 @@ def why_not(scenario: Scenario, plugins: PlugIns, ports: Any) -> str | None:
         return "a plug-in may count on seeing every packet"
     if network.receiver_credits:
         return "a grant of credit is smaller than a train"
+    if network.congestion_control == "dcqcn" and not plugins.congestion_control.parameter("decrease_period_ps"):
+        return "each notice cuts the rate, and a train blurs how many there are"
     if network.routing == "flowlet":
         return "the gaps between trains would end flowlets that packets do not"
     if ports["loss_rate"].any() or not (network.pfc or network.trimming):

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from falconsim.kernels.ragged import offsets, ranges
 from falconsim.tree.pattern import NEED, RUN, STREAM, WHOLE, Pattern
 from falconsim.units import KIB
 from falconsim.workloads.collectives.channels import SLOTS
@@ -109,7 +108,7 @@ class SharedExchange:
 
     def _on_channels(self, links: Column) -> Column:
         """Return the streams of these links."""
-        return ranges(links * self._channels, np.full(len(links), self._channels))
+        return (links[:, None] * self._channels + np.arange(self._channels)).ravel()
 
     def _await_relayed(self, first_relayed: int) -> Any:
         """Return the needs by which a round crosses the network once all have brought their part of it."""
@@ -119,7 +118,7 @@ class SharedExchange:
     def _await_turn(self, origins: Column) -> Any:
         """Return the needs by which a link waits for an earlier one of its relay, so that few peers are served."""
         relay = self._links[0]
-        place = np.arange(len(relay)) - offsets(np.bincount(relay))[relay]
+        place = np.arange(len(relay)) - np.searchsorted(relay, relay)
         abreast = np.maximum(1, MOST_PEERS // origins)
         waiting = np.flatnonzero(place >= abreast)
         return _needs(self._on_channels(waiting), self._on_channels(waiting - abreast[waiting]), WHOLE)
