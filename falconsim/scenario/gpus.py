@@ -6,6 +6,8 @@ from falconsim.units import Bytes, Count, Rate, Section, Time
 
 NVLS_SHARE = 0.85
 MAX_NVLS_HEADS = 32  # NCCL's limit
+THREAD_BLOCK_RATE_BPS = 8 * 38_700 * 10**6
+"""The most that NCCL expects of a channel, which is one thread block, on Hopper: `perChMaxTreeBws` in tuning.cc."""
 
 
 class Gpu(Section):
@@ -27,6 +29,9 @@ class Gpu(Section):
         MAX_NVLS_HEADS, le=MAX_NVLS_HEADS, description="At most this many NICs of a server carry an `nvls-tree`."
     )
     nvls_channels: Count = Field(16, le=64, description="NCCL's channels for NVLS. More take longer to fill.")
+    thread_block_rate_bps: Rate = Field(
+        THREAD_BLOCK_RATE_BPS, description="The most that one thread block of an MSCCL file sends."
+    )
     latency_scale: float = Field(1.0, ge=0, le=100, description="Multiplies NCCL's launch and NVLink step latencies.")
     network_latency_scale: float = Field(1.0, ge=0, le=100, description="Multiplies NCCL's network step latencies.")
     network_ll128: bool = Field(False, description="Whether `auto` may choose `ll128` across servers.")
@@ -39,6 +44,9 @@ class Gpu(Section):
 
 
 _KEYS = ("name", "tflops", "gemm_efficiency", "memory", "memory_rate", "nvlink_rate", "latency_scale", "nvls")
+# These come from the same table of NCCL's as `THREAD_BLOCK_RATE_BPS`.
+_AMPERE = {"thread_block_rate": "24GB/s"}
+_BLACKWELL = {"thread_block_rate": "70GB/s"}
 _NVL72 = {"nvls_share": 0.6, "nvls_tree": True, "nvls_heads": 9, "nvls_channels": 32}
 
 
@@ -49,13 +57,13 @@ def _preset(*values: object, **others: object) -> Gpu:
 GPUS = {
     gpu.name: gpu
     for gpu in (
-        _preset("a100", 312, 0.775, "80GiB", "2039GB/s", "1830Gbps", 1.4, False),
+        _preset("a100", 312, 0.775, "80GiB", "2039GB/s", "1830Gbps", 1.4, False, **_AMPERE),
         _preset("h100", 989, 0.58, "80GiB", "3350GB/s", "3000Gbps", 0.8, True),
         _preset("h800", 989, 0.58, "80GiB", "3350GB/s", "1280Gbps", 0.8, True),
         _preset("h200", 989, 0.58, "141GiB", "4800GB/s", "3000Gbps", 0.8, True),
         _preset("h20", 148, 0.775, "96GiB", "4000GB/s", "3000Gbps", 0.8, True),
-        _preset("b200", 2250, 0.58, "180GiB", "8000GB/s", "6000Gbps", 0.8, True),
-        _preset("gb200", 2500, 0.58, "185GiB", "8000GB/s", "6000Gbps", 0.8, True, **_NVL72),
+        _preset("b200", 2250, 0.58, "180GiB", "8000GB/s", "6000Gbps", 0.8, True, **_BLACKWELL),
+        _preset("gb200", 2500, 0.58, "185GiB", "8000GB/s", "6000Gbps", 0.8, True, **_BLACKWELL, **_NVL72),
     )
 }
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from falconsim.scenario.gpus import MAX_NVLS_HEADS, NVLS_SHARE
+from falconsim.scenario.gpus import MAX_NVLS_HEADS, NVLS_SHARE, THREAD_BLOCK_RATE_BPS
 from falconsim.workloads.servers import Site
 
 
@@ -45,6 +45,7 @@ class Layout:
     """Of each member, numbered by first use. Left out unless they matter, since they make groups differ."""
     nic_share: float = 1.0
     """Of the NIC's own rate, that `nic_rate_bps` is."""
+    thread_block_rate_bps: int = THREAD_BLOCK_RATE_BPS
 
     @classmethod
     def of(cls, gpus: Sequence[int], site: Site, *, with_leaves: bool = False) -> "Layout":
@@ -73,6 +74,7 @@ class Layout:
             Nvls(*map(min, zip(*nvls, strict=True))),
             tuple(leaves.setdefault(server.leaves[server.gpus.index(gpu)], len(leaves)) for gpu, server in placed),
             min(gpu.nic_share for gpu in makes),
+            min(gpu.thread_block_rate_bps for gpu in makes),
         )
 
     @property

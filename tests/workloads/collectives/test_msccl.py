@@ -37,6 +37,33 @@ def test_a_large_buffer_goes_round_in_loops_of_the_files_protocol(xml):
     assert result["simulated_time_ps"] > 20 * 4.7e6
 
 
+@pytest.mark.parametrize("coll", OPS)
+def test_a_custom_program_is_checked_against_the_jobs_operation(xml, coll):
+    path = xml(ring_xml(3, coll).replace(f'coll="{coll}"', 'coll="custom"'))
+    assert collective_job(rail(1, 3), op=OPS[coll], size=300, algorithm=path).facts["algorithm"] == "ring.xml"
+    with pytest.raises(InputError, match=r"does not compute the job's all-to-all: .*ring.xml"):
+        collective_job(rail(1, 3), op="all-to-all", size=300, algorithm=path)
+
+
+def broadcast_xml(blocks, steps):
+    """GPU 0 sends to GPU 1 from so many thread blocks, each with so many steps."""
+    lines = [f'<algo proto="Simple" nchunksperloop="{blocks * steps}" ngpus="2" coll="broadcast" inplace="1">']
+    for gpu, (kind, peers) in enumerate([("s", 'send="1" recv="-1"'), ("r", 'send="-1" recv="0"')]):
+        lines.append(f'<gpu id="{gpu}">')
+        for block in range(blocks):
+            lines.append(f'<tb id="{block}" {peers} chan="{block}">')
+            lines += [step(number, kind, ("i", block * steps + number)) for number in range(steps)]
+            lines.append("</tb>")
+        lines.append("</gpu>")
+    return "\n".join([*lines, "</algo>"])
+
+
+@pytest.mark.parametrize(("blocks", "steps", "most"), [(1, 1, 38.7), (1, 16, 38.7), (4, 2, 4 * 38.7), (16, 1, 375)])
+def test_a_thread_block_sends_at_its_own_rate(xml, blocks, steps, most):
+    job = {"kind": "collective", "op": "broadcast", "size": "64MiB", "algorithm": xml(broadcast_xml(blocks, steps))}
+    assert 0.7 * most < summary(rail(1, 2), job)["jobs"][0]["algbw_GBps"] < most
+
+
 def test_other_sizes_are_left_to_auto(xml):
     path = xml(ring_xml(3, sizes='minBytes="100" maxBytes="200"'))
     assert collective_job(rail(1, 3), size=200, algorithm=path).facts["algorithm"] == "ring.xml"

@@ -6,16 +6,19 @@ with one message for each loop, which waits for the messages that its thread blo
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from falconsim.errors import InputError
 from falconsim.tree.pattern import Pattern, Stream
+from falconsim.units import SECOND
 from falconsim.workloads.collectives.algorithm import Algorithm
 from falconsim.workloads.collectives.custom.msccl_check import check_program
-from falconsim.workloads.collectives.custom.msccl_file import Connection, Program, Step, read_msccl
+from falconsim.workloads.collectives.custom.msccl_file import CUSTOM, Connection, Program, Step, read_msccl
 from falconsim.workloads.collectives.custom.ordering import in_order
-from falconsim.workloads.collectives.custom.sums import chunk_bytes
+from falconsim.workloads.collectives.custom.sums import OPS, chunk_bytes, has_blocks
 from falconsim.workloads.collectives.layout import Layout
 from falconsim.workloads.collectives.pieces import check_size, count_pieces, join
 
@@ -33,15 +36,40 @@ def from_msccl(path: Path, text: str) -> Algorithm:
         order = in_order([step.waits for step in steps], lambda number: f"line {steps[number].line}")
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    cargo, needs = check_program(program, order), _needs(steps, order)
+    needs = _needs(steps, order)
+    is_custom = program.goal.op == CUSTOM
+
+    def computing(op: str) -> Program:
+        return program._replace(goal=replace(program.goal, op=op))
+
+    @cache
+    def cargo(op: str) -> list[list[int]]:
+        return check_program(computing(op), order)
+
+    @cache
+    def fault(op: str) -> str | None:
+        """Return why the program does not compute this operation, if it does not."""
+        if has_blocks(op) and program.goal.chunks % members:
+            return f"`nchunksperloop` is not a multiple of {members}"
+        try:
+            cargo(op)
+        except InputError as error:
+            return str(error)
+        return None
 
     def misfit(op: str, size_bytes: int, layout: Layout) -> str | None:
-        return None if layout.members == members else f'has ngpus="{members}", but the group has {layout.members} GPUs'
+        if layout.members != members:
+            return f'has ngpus="{members}", but the group has {layout.members} GPUs'
+        if is_custom and fault(op):
+            return f'has coll="custom", and does not compute the job\'s {op}: {fault(op)}'
+        return None
 
+    if not is_custom:
+        cargo(program.goal.op)  # A file that names its collective is checked at once.
     return Algorithm(
         path.name,
-        (program.goal.op,),
-        lambda tuned: _pattern(program, cargo, needs, tuned),
+        OPS if is_custom else (program.goal.op,),
+        lambda tuned: _pattern(program, cargo(tuned.op), needs, tuned),
         misfit=misfit,
         sizes=program.sizes,
         protocols=lambda op, size_bytes, layout: [program.protocol],
@@ -92,6 +120,12 @@ def _pattern(
     stream_of = {number: stream for stream, number in enumerate(connections)}
     sharing = Counter(connections.values())
     abreast = Counter((src, remote(src, dst)) for src, dst, _ in sharing)
+    # One thread block makes all the sends of a connection, one after another.
+    sends_on: dict[Connection, list[int]] = {connection: [] for connection in sharing}
+    turn_of = {}
+    for number, connection in connections.items():
+        turn_of[number] = len(sends_on[connection])
+        sends_on[connection].append(stream_of[number])
     streams = []
     for number, (src, dst, channel) in connections.items():
         each = slice_bytes * len(cargo[number])
@@ -101,5 +135,24 @@ def _pattern(
         if protocol.fifo_chunks and loops > 1:  # The sends of a connection share its FIFO.
             waits.append((stream_of[number], max(1, protocol.fifo_chunks // sharing[src, dst, channel])))
         delay_ps = tuned.hop_ps(remote(src, dst), each * abreast[src, remote(src, dst)])
+        if protocol.name != "none" and each:
+            copy_ps, sent_ps = _copy_and_wire_ps(tuned, each, remote(src, dst), abreast[src, remote(src, dst)])
+            # The thread block runs ahead of its messages only by as many copies as one step's latency hides.
+            ahead = 1 + int(tuned.hop_ps(remote(src, dst), 0) / copy_ps)
+            loop, turn = divmod(turn_of[number] - ahead, sharing[src, dst, channel])
+            if copy_ps > sent_ps and -loop < loops:
+                waits.append((sends_on[src, dst, channel][turn], -loop))
+            delay_ps += round(max(0, copy_ps - sent_ps))
         streams.append(Stream(src, dst, runs, waits, channel, delay_ps))
     return Pattern.of(tuned.op, size_bytes, goal.members, streams)
+
+
+def _copy_and_wire_ps(tuned: "Tuned", size_bytes: int, remote: bool, abreast: int) -> tuple[float, float]:
+    """Return how long a thread block copies a message, and how long it takes on a link that `abreast` blocks share.
+
+    The two overlap, so a message is late only by what the copy takes longer.
+    """
+    layout = tuned.layout
+    bits = 8 * size_bytes / tuned.protocol.payload_share
+    link_rate_bps = layout.nic_rate_bps if remote else layout.nvlink_rate_bps
+    return bits * SECOND / layout.thread_block_rate_bps, abreast * bits * SECOND / link_rate_bps

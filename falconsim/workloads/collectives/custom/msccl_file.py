@@ -15,8 +15,10 @@ from falconsim.workloads.collectives.custom.sums import Goal, has_blocks
 
 MAX_CHUNKS = 5_000_000  # over all GPUs
 DEFAULT_MAX_BYTES = 128 * MIB  # MSCCL's
+CUSTOM = "custom"
+"""The `op` of a program that does not say which collective it computes."""
 _OPS = {"allreduce": "all-reduce", "allgather": "all-gather", "reducescatter": "reduce-scatter"}
-_OPS |= {"reduce_scatter": "reduce-scatter", "alltoall": "all-to-all", "broadcast": "broadcast"}
+_OPS |= {"reduce_scatter": "reduce-scatter", "alltoall": "all-to-all", "broadcast": "broadcast", "custom": CUSTOM}
 
 
 class Kind(NamedTuple):
