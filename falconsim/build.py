@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import networkx as nx
+from pydantic import ValidationError
 
 from falconsim.errors import InputError, warn
 from falconsim.formats.chakra import read_chakra
@@ -27,6 +28,8 @@ from falconsim.scenario.dispatch import DispatchJob
 from falconsim.scenario.flows import Flows
 from falconsim.scenario.gpus import GPUS
 from falconsim.scenario.graph import Graph, GraphmlFile
+from falconsim.scenario.messages import describe
+from falconsim.scenario.models import ChangedConfig, Model, change_model
 from falconsim.scenario.scenario import AnyJob, Scenario
 from falconsim.scenario.serving import ServingJob
 from falconsim.scenario.topology import (
@@ -90,8 +93,8 @@ def build_jobs(scenario: Scenario, graph: nx.MultiGraph) -> list[Job]:
     """Jobs name GPUs by their count among the graph's GPU nodes, in node order."""
     if not scenario.jobs:
         raise InputError("jobs: the scenario has none; add a [[jobs]] table")
-    site = Site(find_servers(graph, scenario.topology), scenario.seed)
     jobs, names, after = [], scenario.job_names, scenario.awaited_jobs()
+    site = Site(find_servers(graph, scenario.topology), scenario.seed, names)
     with _naming("jobs"):
         apart = _find_apart(after, find_order(after, lambda number: f"`{names[number]}`"))
     for number, spec in enumerate(scenario.jobs):
@@ -100,6 +103,19 @@ def build_jobs(scenario: Scenario, graph: nx.MultiGraph) -> list[Job]:
         with _naming(f"jobs.{number}"):
             _fill_job(spec, site, jobs[-1], graph)
     return jobs
+
+
+def read_model(choice: Model | ChangedConfig | Path) -> Model:
+    """Return the model that a job's `model` stands for, reading its config.json if it names one."""
+    if isinstance(choice, Model):
+        return choice
+    if isinstance(choice, Path):
+        return read_hf_config(choice)
+    changes = choice.model_extra or {}
+    try:
+        return change_model(read_hf_config(choice.name), changes)
+    except ValidationError as error:
+        raise InputError(f"model: {describe(error, changes)}") from None
 
 
 def _find_apart(after: Sequence[Sequence[int]], order: Sequence[int]) -> list[int]:
@@ -158,8 +174,7 @@ def _fill_job(spec: AnyJob, site: Site, job: Job, graph: nx.MultiGraph) -> None:
         case ChakraJob():
             trace.build(spec, site, job, read_chakra(spec.path, spec.groups, spec.gpus))
         case TrainingJob():
-            if isinstance(spec.model, Path):
-                spec = spec.model_copy(update={"model": read_hf_config(spec.model)})
+            spec = spec.model_copy(update={"model": read_model(spec.model)})
             training.build(spec, site, job, read_layer_times(spec.layer_times, spec) if spec.layer_times else None)
         case ServingJob():
             _fill_serving_job(spec, site, job)
@@ -174,8 +189,7 @@ def _fill_job(spec: AnyJob, site: Site, job: Job, graph: nx.MultiGraph) -> None:
 
 
 def _fill_serving_job(spec: ServingJob, site: Site, job: Job) -> None:
-    if isinstance(spec.model, Path):
-        spec = spec.model_copy(update={"model": read_hf_config(spec.model)})
+    spec = spec.model_copy(update={"model": read_model(spec.model)})
     requests = read_requests(spec.requests, spec.skip, spec.count) if spec.requests else None
     measured = {
         name: [row for path in pool.layer_times for row in read_inference_times(path, pool)]

@@ -82,7 +82,27 @@ def draw_scenario(seed):
     if seed >= FIRST_OPEN_SEED:
         _modernise(draw, tables, links)
     _vary_transport(random.Random(-seed - 1), tables)
+    _compute_apart(topology, jobs)
     return tables
+
+
+def _compute_apart(topology, jobs):
+    """Move each job that computes off the servers where another does, or else make it wait. This draws nothing."""
+    servers = topology.get("servers") or {"fat-tree": 16, "graph": 8}.get(topology["kind"], 9)
+    for number, job in enumerate(jobs):
+        job.setdefault("name", f"{job['kind']}{number}")
+    computing = [job for job in jobs if job["kind"] in ("training", "serving", "custom", "simai", "goal")]
+    if "after" in jobs[0]:
+        computing.sort(key=lambda job: job["name"])  # Jobs wait only for lower names, so no cycle can form.
+    for place, job in enumerate(computing):
+        rivals = [other for other in computing[:place] if other["name"] not in job.get("after", ())]
+        busy = {server for other in rivals for server in other["placement"]}
+        spare = sorted(set(range(servers)) - busy - set(job["placement"]))
+        if len(busy & set(job["placement"])) <= len(spare):
+            job["placement"] = [spare.pop(0) if server in busy else server for server in job["placement"]]
+        else:
+            sharing = [other["name"] for other in rivals if set(other["placement"]) & set(job["placement"])]
+            job["after"] = [*job.get("after", ()), *sharing]
 
 
 def _vary_transport(draw, tables):

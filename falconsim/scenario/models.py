@@ -1,10 +1,11 @@
 """Transformer shapes, and presets for published models."""
 
 import difflib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
 
 from falconsim.scenario.base import resolve
 from falconsim.units import Count, Index, Section
@@ -116,9 +117,35 @@ _PRESETS = {
 MODELS = {name: Model.model_validate(shape) for name, shape in _PRESETS.items()}
 
 
-def _choose(value: object, info: ValidationInfo) -> Model | Path:
-    if not isinstance(value, str | Path):
+class ChangedConfig(Section):
+    """A config.json, and keys of a model that take the place of its own. They are checked when the file is read."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: Path = Field(description="The config.json, or its folder.")
+
+
+def change_model(model: Model, changes: Mapping[str, Any]) -> Model:
+    """Return the model with these keys in place of its own. Raises a `ValidationError` if they do not suit it."""
+    return Model.model_validate(model.model_dump(by_alias=True, exclude_unset=True) | dict(changes))
+
+
+def _choose(value: object, info: ValidationInfo) -> Model | ChangedConfig | Path:
+    if isinstance(value, ChangedConfig):
+        return value
+    if isinstance(value, str | Path):
+        return _find(value, info)
+    if not isinstance(value, Mapping) or "name" not in value:
         return Model.model_validate(value)
+    changes = dict(value)
+    named = _find(str(changes.pop("name")), info)
+    if isinstance(named, Path):
+        return ChangedConfig.model_validate({"name": named} | changes)
+    return change_model(named, changes)
+
+
+def _find(value: str | Path, info: ValidationInfo) -> Model | Path:
+    """Return the preset of this name, or the path of a config.json."""
     name = str(value).casefold()
     if name in MODELS:
         return MODELS[name]
@@ -133,5 +160,8 @@ def _choose(value: object, info: ValidationInfo) -> Model | Path:
     )
 
 
-ModelChoice = Annotated[Model | Path, BeforeValidator(_choose)]
-"""A preset's name or an inline table, which become a `Model`; or the path of a Hugging Face config.json."""
+ModelChoice = Annotated[Model | ChangedConfig | Path, BeforeValidator(_choose)]
+"""A preset's name or an inline table, which become a `Model`; or the path of a Hugging Face config.json.
+
+A table with a `name` is that preset or config.json, with the table's other keys in place of its own.
+"""

@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from falconsim.errors import InputError
@@ -46,7 +47,7 @@ def _set(holder: Any, parts: list[str], depth: int, value: object) -> Any:
     is_number = part.isdecimal() and len(part) < 10
     if holder is None:
         holder = [] if is_number else {}
-    if isinstance(holder, str) and parts[depth - 1] == "gpu":
+    if isinstance(holder, str | Path) and parts[depth - 1] in ("gpu", "model"):
         holder = {"name": holder}
     if isinstance(holder, Mapping):
         return {**holder, part: _set(holder.get(part), parts, depth + 1, value)}

@@ -29,7 +29,9 @@ class TrainingJob(NcclSettings, JobSection):
     """Iterations of a transformer, as Megatron-LM runs them."""
 
     kind: Literal["training"]
-    model: ModelChoice = Field(description="A preset, the path of a Hugging Face config.json, or an inline table.")
+    model: ModelChoice = Field(
+        description="A preset, the path of a Hugging Face config.json, or an inline table, which may `name` either."
+    )
     sequence: Count = Field(2048, le=2**24, description="Tokens in a sample.")
     micro_batch: Count = Field(1, le=2**16, description="Samples in one pass of one replica.")
     global_batch: Count | None = Field(

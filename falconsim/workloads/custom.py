@@ -23,8 +23,10 @@ def build(spec: CustomJob, site: Site, job: Job) -> None:
     last_gpu = max(table.steps[end].max(initial=NO_GPU) for end in ("gpu", "dst"))
     if last_gpu == NO_GPU:
         warn(f"the job {job.name} has no steps")
-    else:
-        job.graph = make_graph(table, site.place(spec, int(last_gpu) + 1), site, Nccl(site, spec), "custom")
+        return
+    computes = (table.steps["verb"] == COMPUTE) & (table.steps["amount"] > 0)
+    gpus = site.place(spec, int(last_gpu) + 1, computing=np.unique(table.steps["gpu"][computes]).tolist())
+    job.graph = make_graph(table, gpus, site, Nccl(site, spec), "custom")
 
 
 def make_graph(

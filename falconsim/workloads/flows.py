@@ -100,7 +100,7 @@ def _link_flows(spec: Flows, listed: Sequence[Flow], channels: list[int], gpus: 
 
 def _place(spec: Flows, site: Site) -> list[int]:
     try:
-        gpus = site.place(spec, spec.senders + 1 if spec.senders else spec.gpus, shared=spec.background)
+        gpus = site.place(spec, spec.senders + 1 if spec.senders else spec.gpus, shared=spec.background, computing=())
     except InputError as error:
         if site.is_empty or spec.background or isinstance(spec.placement, tuple):
             raise

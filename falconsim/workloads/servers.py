@@ -1,15 +1,19 @@
 """The machines as workloads see them, and which job gets which."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from falconsim.errors import InputError
+from falconsim.errors import InputError, warn
 from falconsim.scenario.base import JobSection
 from falconsim.scenario.gpus import Gpu
+from falconsim.workloads.alignment import align, find_bonds, find_split
+
+Offer = dict[int, tuple[int, ...]]
+"""The GPUs that a job may take on each server, in the order in which it takes them."""
 
 
 @dataclass(frozen=True)
@@ -27,46 +31,110 @@ class Server:
 
 
 class Site:
-    """Hands servers to jobs, in the order of the scenario."""
+    """Hands GPUs to jobs, in the order of the scenario."""
 
-    def __init__(self, servers: Sequence[Server], seed: int) -> None:
+    def __init__(self, servers: Sequence[Server], seed: int, job_names: Sequence[str] = ("0",)) -> None:
         self.servers = tuple(servers)
         self.seed = seed
         self.server_of = {gpu: server for server in servers for gpu in server.gpus}
+        self._job_names = job_names
+        # These three have a bit for each job that holds part of a server, holds a GPU, or computes on a GPU.
         self._holders = [0] * len(servers)
-        self._job, self._rivals = 1, -1
+        self._gpu_holders = dict.fromkeys(self.server_of, 0)
+        self._computers = dict.fromkeys(self.server_of, 0)
+        self._job = 0
+        self._rivals = -1
         self._random = np.random.default_rng(seed)
 
     def turn_to(self, job: int, apart: int) -> None:
-        """Serve this job next. `apart` has a bit for each job that cannot run beside it, whose servers it may take."""
-        self._job, self._rivals = 1 << job, ~apart
+        """Serve this job next. `apart` has a bit for each job that cannot run beside it, whose GPUs it may take."""
+        self._job = job
+        self._rivals = ~apart
 
     @property
     def _free(self) -> list[int]:
         return [server for server, holders in enumerate(self._holders) if not holders & self._rivals]
 
-    def place(self, job: JobSection, gpus: int | None = None, *, shared: bool = False) -> list[int]:
-        """The GPUs of a job, in rank order; all that it can have if `gpus` is None.
+    def place(
+        self, job: JobSection, gpus: int | None = None, *, shared: bool = False, computing: Sequence[int] | None = None
+    ) -> list[int]:
+        """Return the GPUs of a job, in rank order; all that it can have if `gpus` is None.
 
-        A `shared` job, such as background traffic, may use any server and leaves it free.
+        `computing` lists the ranks that compute, by default all. The others only communicate.
+        A `shared` job, such as background traffic, may use any GPU and leaves it free.
         """
-        if isinstance(job.placement, tuple):
-            offered = self._listed(job.placement)
+        computes = computing is None or len(computing) > 0
+        for offer in self._offers(job, gpus, shared, computes):
+            offered = sum(map(len, offer.values()))
+            if offered >= (gpus or 1):
+                break
         else:
-            offered = list(range(len(self.servers))) if shared else self._free
-            if job.placement == "scattered":
-                self._random.shuffle(offered)
-        available = [(server, gpu) for server in offered for gpu in self.servers[server].gpus]
-        if len(available) < (gpus or 1):
             raise InputError(
-                f"needs {gpus or 'some'} GPUs, but its placement offers {len(available)}; "
+                f"needs {gpus or 'some'} GPUs, but its placement offers {offered}; "
                 "add servers, shrink the job, or list its servers in `placement`"
             )
-        taken = available[:gpus]
-        if not shared:
-            for server in {server for server, _ in taken}:
-                self._holders[server] |= self._job
-        return [gpu for _, gpu in taken]
+        if shared:
+            return [gpu for own in offer.values() for gpu in own][:gpus]
+        taken = self._choose(job, offer, gpus or offered)
+        self._claim_compute(taken if computing is None else [taken[rank] for rank in computing])
+        for gpu in taken:
+            self._gpu_holders[gpu] |= 1 << self._job
+            self._holders[self._server_numbers[gpu]] |= 1 << self._job
+        return taken
+
+    def _offers(self, job: JobSection, gpus: int | None, shared: bool, computes: bool) -> Iterator[Offer]:
+        """Yield the sets of GPUs that a job may choose from, the best first."""
+        if isinstance(job.placement, tuple):
+            listed = self._listed(job.placement)
+            if gpus and not shared:
+                yield self._without(self._gpu_holders, listed)
+            if computes and not shared:
+                yield self._without(self._computers, listed)
+            yield {server: self.servers[server].gpus for server in listed}
+            return
+        whole = list(range(len(self.servers))) if shared else self._free
+        if job.placement == "scattered":
+            self._random.shuffle(whole)
+        offer: Offer = {server: self.servers[server].gpus for server in whole}
+        yield offer
+        spare = self._without(self._gpu_holders, [server for server in range(len(self.servers)) if server not in offer])
+        yield offer | dict(sorted(spare.items(), key=lambda item: -len(item[1])))
+
+    def _without(self, users: Mapping[int, int], servers: Sequence[int]) -> Offer:
+        """Return the GPUs of these servers that have no rival of the job among their `users`."""
+        return {
+            server: tuple(gpu for gpu in self.servers[server].gpus if not users[gpu] & self._rivals)
+            for server in servers
+        }
+
+    def _choose(self, job: JobSection, offer: Offer, ranks: int) -> list[int]:
+        """Take GPUs from an offer, skipping some where that keeps the job's groups within NVLink domains."""
+        servers = [self.servers[server] for server in offer]
+        domain_gpus = max((len(server.gpus) for server in servers if server.nvlink_rate_bps), default=1)
+        bonds = find_bonds(job, ranks, domain_gpus)
+        taken = align(list(offer.values()), ranks, bonds)
+        if split := find_split([self._server_numbers[gpu] for gpu in taken], bonds):
+            warn(
+                f"job {self._job_names[self._job]}: a group of `{split[0]}` straddles two NVLink domains, so its "
+                f"traffic crosses the fabric; leave GPUs spare, or choose degrees that divide a domain's {domain_gpus}"
+            )
+        return taken
+
+    def _claim_compute(self, gpus: Sequence[int]) -> None:
+        """Record that the job computes on these GPUs, and refuse it if a rival does."""
+        for gpu in gpus:
+            if rivals := self._computers[gpu] & self._rivals:
+                rival = self._job_names[rivals.bit_length() - 1]
+                raise InputError(
+                    f"would compute on GPU {gpu} at the same time as job `{rival}`, since its `placement` has too few "
+                    f'free GPUs; list other servers, shrink a job, or set after = ["{rival}"]'
+                )
+            self._computers[gpu] |= 1 << self._job
+
+    @cached_property
+    def _server_numbers(self) -> dict[int, int]:
+        """The number of each GPU's server."""
+        return {gpu: number for number, server in enumerate(self.servers) for gpu in server.gpus}
 
     @property
     def is_empty(self) -> bool:

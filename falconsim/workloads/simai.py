@@ -46,7 +46,9 @@ class Workload:
 
 
 def build(spec: SimaiJob, site: Site, job: Job, workload: Workload, delays: PairDelay) -> None:
-    gpus = site.place(spec, spec.gpus)
+    stages = (stage for row in workload.rows for stage in (row.forward, row.input_gradient, row.weight_gradient))
+    computes = not workload.one_by_one and any(stage.compute_ps for stage in stages)
+    gpus = site.place(spec, spec.gpus, computing=None if computes else ())
     if workload.gpus not in (None, len(gpus)):
         warn(f"{spec.path} was written for {workload.gpus} GPUs and runs on {len(gpus)}; `gpus` sets the job's size")
     if workload.pp > 1:

@@ -6,12 +6,12 @@ from statistics import fmean
 
 import numpy as np
 
+from falconsim.build import read_model
 from falconsim.errors import InputError
-from falconsim.formats.hf_config import read_hf_config
 from falconsim.formats.job_trace import Request, read_job_trace
 from falconsim.scenario.cluster import MAX_BATCH, Cluster
 from falconsim.scenario.collective import NcclSettings
-from falconsim.scenario.models import Model
+from falconsim.scenario.models import ChangedConfig, Model
 from falconsim.scenario.training import TrainingJob
 from falconsim.studies.cluster.floor import Floor
 from falconsim.studies.cluster.planner import Option, Planner
@@ -26,7 +26,7 @@ MAX_LAYER_PASSES = 200_000
 class Arrivals:
     def __init__(self, spec: Cluster, floor: Floor, planner: Callable[[Workload], Planner]) -> None:
         self._spec, self._floor, self._planner = spec, floor, planner
-        self._workloads: dict[tuple[Model | Path, int, int], Workload] = {}
+        self._workloads: dict[tuple[Model | ChangedConfig | Path, int, int], Workload] = {}
         self._estimates_ps: dict[tuple[Workload, int], float] = {}
         self._trace = read_job_trace(spec.trace) if spec.trace else None
 
@@ -71,21 +71,23 @@ class Arrivals:
             number, request.name, request.at_ps, workload, request.gpus, iterations, round(iterations * each_ps)
         )
 
-    def _workload(self, model: Model | Path, gpus: int, sequence: int | None = 0, batch: int | None = 0) -> Workload:
+    def _workload(
+        self, model: Model | ChangedConfig | Path, gpus: int, sequence: int | None = 0, batch: int | None = 0
+    ) -> Workload:
         spec = self._spec
         key = model, sequence or spec.sequence, batch or spec.global_batch or gpus * spec.samples_per_gpu
         if key not in self._workloads:
             self._workloads[key] = self._make_workload(*key)
         return self._workloads[key]
 
-    def _make_workload(self, model: Model | Path, sequence: int, batch: int) -> Workload:
+    def _make_workload(self, model: Model | ChangedConfig | Path, sequence: int, batch: int) -> Workload:
         if batch > MAX_BATCH:
             raise InputError(
                 f"a global batch of {batch:,} is above the limit of {MAX_BATCH:,}; lower `samples_per_gpu`"
             )
         shared = {field.alias: getattr(self._spec, name) for name, field in NcclSettings.model_fields.items()}
         shared["overlap_grad_reduce"] = self._spec.overlap_grad_reduce
-        shape = read_hf_config(model) if isinstance(model, Path) else model
+        shape = read_model(model)
         keys = {"kind": "training", "model": shape, "sequence": sequence, "sequence_parallel": True}
         return Workload(TrainingJob.model_validate(keys | shared), batch)
 

@@ -2,12 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from falconsim.build import build_graph
+from falconsim.build import build_graph, read_model
 from falconsim.errors import InputError
-from falconsim.formats.hf_config import read_hf_config
 from falconsim.scenario.models import Model
 from falconsim.scenario.scenario import Scenario
 from falconsim.scenario.training import TrainingJob
@@ -54,7 +52,7 @@ class Problem:
         for key in keep:
             if key not in SEARCHED:
                 raise InputError(f"cannot keep {key!r}, which is not searched; {suggest(key, SEARCHED)}")
-        model = read_hf_config(spec.model) if isinstance(spec.model, Path) else spec.model
+        model = read_model(spec.model)
         site = Site(find_servers(build_graph(scenario), scenario.topology), scenario.seed)
         replica, dp = spec.tp * spec.cp * spec.pp, spec.dp or len(spec.replica_batches or ())
         try:

@@ -19,7 +19,7 @@ from falconsim.workloads.servers import Site
 
 
 def members(spec: CollectiveJob, site: Site) -> list[int]:
-    gpus = list(spec.group) if spec.group else site.place(spec, spec.gpus)
+    gpus = list(spec.group) if spec.group else site.place(spec, spec.gpus, computing=())
     if absent := [gpu for gpu in gpus if gpu not in site.server_of]:
         raise InputError(f"`group` names GPU {absent[0]}, but the last is {max(site.server_of)}")
     return gpus

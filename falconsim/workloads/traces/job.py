@@ -23,7 +23,8 @@ from falconsim.workloads.traces.task import Group, Ref, Task, Trace, Verb
 
 
 def build(spec: GoalJob | ChakraJob, site: Site, job: Job, trace: Trace) -> None:
-    gpus = site.place(spec, len(trace))
+    computing = [rank for rank, tasks in enumerate(trace) if any(map(_computes, tasks))]
+    gpus = site.place(spec, len(trace), computing=computing)
     servers = [site.server_of[gpu] for gpu in gpus]
     element_bytes = spec.element_size_bytes if isinstance(spec, ChakraJob) else 1
     timed = [
@@ -40,6 +41,10 @@ def build(spec: GoalJob | ChakraJob, site: Site, job: Job, trace: Trace) -> None
     for ref in rehearsal.finished:
         writer.add(ref)
     nccl.check_used()
+
+
+def _computes(task: Task) -> bool:
+    return task.verb == Verb.COMPUTE and bool(task.duration_ps or task.flops)
 
 
 def _in_units(task: Task, gpu: Gpu, element_bytes: int) -> Task:
