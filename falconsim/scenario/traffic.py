@@ -22,6 +22,7 @@ Steps = NDArray[np.void]
 After = Steps | np.void | Sequence["After"]
 
 _HANDLE = np.dtype([("traffic", "i8"), ("step", "i8")])
+_MAX_DIMENSIONS = 64  # NumPy allows no more.
 _serials = count()
 
 
@@ -49,6 +50,7 @@ class Traffic:
     ) -> Steps:
         """One message, which does not wait for the receiver. It is done when its last byte arrives."""
         src, dst = _broadcast("`src` and `dst`", _gpus("src", src), _gpus("dst", dst))
+        self._steps.check_room(src.size)
         if (src == dst).any():
             raise InputError(f"GPU {src[src == dst][0]} sends to itself; leave out the places where `src == dst`")
         amount = _whole("size_bytes", size_bytes, MAX_BYTES, parse_bytes)
@@ -102,12 +104,14 @@ class Traffic:
         """A call that is refused adds nothing."""
         shape, first = _broadcast("the arguments", *columns.values())[0].shape, len(self._steps.used)
         self._steps.check_room(math.prod(shape))
+        awaited = self._numbers(after)
+        _pair_waits(np.broadcast_to(first, shape), awaited)  # This checks their number before anything is allocated.
         steps, handles = np.zeros(shape, STEP), np.empty(shape, _HANDLE)
         steps["verb"], steps["dst"], steps["name"] = verb, NO_GPU, self._names.setdefault(str(name), len(self._names))
         for column, values in columns.items():
             steps[column] = values
         numbers = np.arange(first, first + steps.size).reshape(shape)
-        self._waits.extend(_list_waits(numbers, self._numbers(after)))
+        self._waits.extend(_list_waits(numbers, awaited))
         self._steps.extend(steps)
         self._places.extend(numbers)
         handles["traffic"], handles["step"] = self._serial, numbers
@@ -118,6 +122,7 @@ class Traffic:
             return [numbers for part in steps for numbers in self._numbers(part)]
         if not isinstance(steps, np.ndarray | np.void) or steps.dtype != _HANDLE:
             raise InputError(f"expected the steps that an earlier call returned, not {reprlib.repr(steps)}")
+        _check_waits(steps.size)
         if np.any(steps["traffic"] != self._serial):
             raise InputError("these steps belong to another Traffic; to order two jobs, use the job's `after`")
         return [np.asarray(steps["step"])]
@@ -191,11 +196,20 @@ def _between_repeats(body: NDArray[Any], waits: NDArray[Any], first: int) -> tup
 
 
 def _list_waits(later: NDArray[Any], awaited: list[NDArray[Any]]) -> NDArray[Any]:
+    return np.concatenate([np.empty(0, WAIT), *(_waits(*pair) for pair in _pair_waits(later, awaited))])
+
+
+def _pair_waits(later: NDArray[Any], awaited: list[NDArray[Any]]) -> list[Sequence[NDArray[Any]]]:
+    """Broadcast each awaited array against the later steps. The pairs are views, which take no memory."""
     hint = "; index or reshape `after` to match, or use `join` to wait for all of it"
     pairs = [_broadcast("`after` and the steps", earlier, later, hint=hint) for earlier in awaited]
-    if (total := sum(earlier.size for earlier, _ in pairs)) > MAX_WAITS:
+    _check_waits(sum(earlier.size for earlier, _ in pairs))
+    return pairs
+
+
+def _check_waits(total: int) -> None:
+    if total > MAX_WAITS:
         raise InputError(f"{total:,} dependencies are above the limit of {MAX_WAITS:,}; use `join` to wait for many")
-    return np.concatenate([np.empty(0, WAIT), *(_waits(*pair) for pair in pairs)])
 
 
 def _waits(earlier: NDArray[Any], later: NDArray[Any]) -> NDArray[Any]:
@@ -217,6 +231,8 @@ def _gpus(argument: str, given: ArrayLike) -> NDArray[np.int64]:
 
 
 def _whole(argument: str, given: ArrayLike, limit: int, parse: Callable[[str], int] | None = None) -> NDArray[np.int64]:
+    if (size := _count_values(given)) > MAX_STEPS:
+        raise InputError(f"{argument}: {size:,} steps are above the limit of {MAX_STEPS:,}")
     try:
         values = np.asarray(given)
         if parse and values.dtype.kind == "U":
@@ -228,6 +244,17 @@ def _whole(argument: str, given: ArrayLike, limit: int, parse: Callable[[str], i
     if not (fits := (values >= 0) & (values <= limit) & (values == values.round())).all():
         raise InputError(f"{argument}: should be whole numbers from 0 to {limit:,}, not {values[~fits][0]}")
     return values.astype(np.int64)
+
+
+def _count_values(given: object) -> int:
+    """Return the size that this would have as an array, without making one."""
+    size = 1
+    for _ in range(_MAX_DIMENSIONS):
+        if not isinstance(given, list | tuple | range) or not given:
+            break
+        size *= len(given)
+        given = given[0]
+    return size * given.size if isinstance(given, np.ndarray) else size
 
 
 def _packed(traffic: object) -> str:

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from falconsim.errors import InputError
 from falconsim.scenario.dispatch import Mode
 from falconsim.tree.pattern import NEED, RUN, STREAM, Pattern, Stream
+from falconsim.tree.tree import MAX_MESSAGES
 from falconsim.units import US
 from falconsim.workloads.collectives.layout import Layout
 from falconsim.workloads.collectives.nccl import Planned
@@ -25,6 +26,7 @@ from falconsim.workloads.servers import Site
 
 OPS = ("dispatch", "combine")
 MAX_MEMBERS = 1024
+MAX_QUEUE_PAIRS = 2**22
 CHANNELS = 10  # The normal kernels take 20 SMs, and each two of them drive one queue pair to each peer.
 SCALED_VALUES = 128  # So many FP8 values share one 4-byte scale.
 NOTIFY_PS = 50 * US
@@ -62,6 +64,8 @@ class DeepEp:
         """The dispatch and the combine of each row of GPUs, whose members all route their tokens as in `visits`."""
         rows = np.atleast_2d(np.asarray(groups))
         layouts = [Layout.of(row, site, with_leaves=True) for row in rows.tolist()]
+        for layout in set(layouts):
+            self.check_size(layout, visits.hosted, max(visits.tokens))
         memory_rate_bps = min(site.server_of[gpu].gpu.memory_rate_bps for gpu in rows.ravel().tolist())
         planned = {}
         for op in OPS:
@@ -70,6 +74,34 @@ class DeepEp:
             launch_ps = max(each.launch_ps for each in found.values())
             planned[op] = Planned(patterns if len(found) > 1 else patterns[0], launch_ps)
         return planned
+
+    def check_size(self, layout: Layout, hosted: int, tokens: int) -> None:
+        """Refuse too large a dispatch before it is planned. Each member has `hosted` experts and so many tokens."""
+        members = layout.members
+        local_pairs = sum(len(island) * (len(island) - 1) for island in layout.islands)
+        if self.mode == "low-latency":
+            queue_pairs = local_pairs + (members * (members - 1) - local_pairs) * hosted
+            messages = queue_pairs
+            keys = "`experts`"
+        else:
+            queue_pairs = local_pairs + self._count_forwarding(layout)
+            messages = queue_pairs * -(-tokens // ROUND_TOKENS)
+            keys = "`channels` or tokens"
+        for count, limit, what in (queue_pairs, MAX_QUEUE_PAIRS, "queue pairs"), (messages, MAX_MESSAGES, "messages"):
+            if count > limit:
+                raise InputError(
+                    f"a dispatch among {members:,} GPUs needs {count:,} {what}, above the limit of {limit:,}; "
+                    f"use fewer GPUs, or fewer {keys}"
+                )
+
+    def _count_forwarding(self, layout: Layout) -> int:
+        """Return the queue pairs from sources to their forwarders on other servers."""
+        total = 0
+        for island in layout.islands:
+            for place, src in enumerate(island):
+                forwarders = [other[place % len(other)] for other in layout.islands if other is not island]
+                total += sum(_channels(self.channels, layout, src, dst) for dst in forwarders)
+        return total
 
     def token_bytes(self, op: str, top_k: int) -> int:
         """Of one copy of a token on the wire."""
@@ -110,6 +142,11 @@ def _direct(op: str, size_bytes: int, expert_bytes: NDArray[np.int64], layout: L
     streams["delay_ps"] = POST_PS * is_remote[pair]
     runs["stream"], runs["bytes"] = np.arange(len(pair)), sizes_bytes[pair, expert]
     return Pattern(op, size_bytes, members, streams, runs, np.empty(0, NEED))
+
+
+def _channels(given: int | None, layout: Layout, src: int, dst: int) -> int:
+    """Return the queue pairs to a forwarder. Those within a leaf would share one path, so one carries them all."""
+    return given or (1 if layout.leaves[src] == layout.leaves[dst] else CHANNELS)
 
 
 def check_members(members: int) -> None:
@@ -160,13 +197,13 @@ class _Forwarding:
         return streams + first + [stream._replace(needs=[*stream.needs, *arriving[stream.src]]) for stream in second]
 
     def _network(self) -> list[Stream]:
-        """From sources to forwarders. Queue pairs within a leaf would share one path, so one carries them all."""
+        """From sources to forwarders."""
         layout, streams = self._layout, []
         for src, forwarders in enumerate(self._forwarders.tolist()):
             for shift in range(1, len(forwarders)):
                 server = (layout.island_of[src] + shift) % len(forwarders)
                 dst = forwarders[server]
-                channels = self._channels or (1 if layout.leaves[src] == layout.leaves[dst] else CHANNELS)
+                channels = _channels(self._channels, layout, src, dst)
                 streams += [
                     Stream(src, dst, self._runs(share), (), channel, POST_PS)
                     for channel, share in enumerate(split(int(self._network_bytes[src, server]), channels))

@@ -8,8 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from falconsim.errors import InputError
+
 MAX_SCORES = 2**24
 """Of one draw, which scores every expert for every token. A larger batch is drawn in part and scaled up."""
+MAX_COMPARISONS = 2**32
+"""Of one draw, which goes through all its scores once for each of a token's experts."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +77,11 @@ class Gate(NamedTuple):
         """
         drawn_share = min(1, MAX_SCORES / max(1, sum(tokens) * self.experts))
         sources = np.repeat(np.arange(len(tokens)), np.ceil(np.multiply(tokens, drawn_share)).astype(np.int64))
+        if (comparisons := len(sources) * self.experts * self.top_k) > MAX_COMPARISONS:
+            raise InputError(
+                f"drawing top_k = {self.top_k:,} of {self.experts:,} experts needs {comparisons:,} comparisons, "
+                f"above the limit of {MAX_COMPARISONS:,}; lower `top_k` or `experts`"
+            )
         # Pareto sampling: with these scores, the lowest `top_k` include each expert about as often as its chance.
         chances = random.permutation(popularity(self.experts, self.top_k, self.skew) * self.top_k).clip(1e-20, 1)
         scores = random.random((len(sources), self.experts), np.float32)

@@ -4,16 +4,19 @@ from falconsim.errors import InputError
 from falconsim.scenario.dispatch import DispatchJob
 from falconsim.scenario.models import routing_fault
 from falconsim.tree.job import Job, Phase
+from falconsim.workloads.collectives.layout import Layout
 from falconsim.workloads.dispatch.deepep import DeepEp, check_members
 from falconsim.workloads.dispatch.gate import Gate
 from falconsim.workloads.servers import Site
 
 
 def build(spec: DispatchJob, site: Site, job: Job) -> None:
-    gpus = site.place(spec, spec.gpus)
+    gpus = site.place(spec, spec.gpus, computing=())
     check_members(len(gpus))
-    visits = _gate(spec, gpus, site).draw([spec.tokens] * len(gpus), site.new_random())
+    gate = _gate(spec, gpus, site)
     deepep = DeepEp(spec.mode, spec.hidden, spec.precision == "fp8", spec.channels, notifies=False)
+    deepep.check_size(Layout.of(gpus, site, with_leaves=True), spec.experts // len(gpus), spec.tokens)
+    visits = gate.draw([spec.tokens] * len(gpus), site.new_random())
     group, program = job.communicator("ep", gpus), job.program(gpus)
     after: list[int] = []
     for op, (patterns, launch_ps) in deepep.plan(visits, gpus, site).items():
