@@ -8,7 +8,7 @@ from falconsim.formats.columns import Row, read_table, refuse_repeats
 from falconsim.formats.lines import Line, quote
 from falconsim.scenario.base import MAX_GPUS
 from falconsim.scenario.cluster import MAX_ARRIVALS, MAX_BATCH, MAX_SEQUENCE
-from falconsim.scenario.models import MODELS, Model
+from falconsim.scenario.models import MODELS, ChangedConfig, Model
 from falconsim.units import MIB, SECOND, suggest
 
 _UNITS = {"s": SECOND, "min": 60 * SECOND, "h": 3600 * SECOND}
@@ -25,7 +25,7 @@ class Request(NamedTuple):
     """For messages: the file and line, or the key."""
     name: str
     at_ps: int
-    model: Model | Path
+    model: Model | ChangedConfig | Path
     gpus: int
     iterations: int = 0
     duration_ps: int = 0

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from falconsim.scenario.models import ChangedConfig
 from falconsim.scenario.scenario import Scenario
 
 Tables = Mapping[str, Any]
@@ -30,6 +31,9 @@ def to_toml(tables: Tables, scenario: Scenario, old_folder: Path, new_folder: Pa
     written = dict(tables)
     written["topology"] = moved(tables["topology"], paths_of(scenario.topology))
     written["jobs"] = [moved(table, paths_of(job)) for table, job in zip(tables["jobs"], scenario.jobs, strict=True)]
+    for table, job in zip(written["jobs"], scenario.jobs, strict=True):
+        if isinstance(getattr(job, "model", None), ChangedConfig):
+            table["model"] = moved(table["model"], ["name"])
     if "network" in tables:
         written["network"] = moved(tables["network"], ["simai_config", *paths_of(scenario.network)])
     return tomli_w.dumps(written).encode()
