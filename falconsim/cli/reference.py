@@ -11,7 +11,7 @@ from pydantic.fields import FieldInfo
 from falconsim.scenario.base import JobSection
 from falconsim.scenario.collective import SERVES
 from falconsim.scenario.gpus import GPUS
-from falconsim.scenario.models import MODELS
+from falconsim.scenario.models import MODELS, ChangedConfig
 from falconsim.scenario.scenario import Scenario
 from falconsim.scenario.spelling import spell_quantity
 from falconsim.scenario.topology_base import TopologySection
@@ -76,6 +76,8 @@ def _tables(model: type[BaseModel], path: str, title: str, seen: dict[type, str]
 
 
 def _sections(hint: Any, suffix: str = "") -> Iterator[tuple[type[BaseModel], str]]:
+    if hint is ChangedConfig:
+        return  # It takes the keys of a model, which are listed already.
     if isinstance(hint, type) and issubclass(hint, BaseModel):
         yield hint, suffix
     else:
