@@ -12,6 +12,7 @@ from falconsim.formats.chakra import read_chakra
 from falconsim.formats.goal import read_goal
 from falconsim.formats.graphml import read_graphml
 from falconsim.formats.hf_config import read_hf_config
+from falconsim.formats.hf_quantization import read_weights
 from falconsim.formats.hpcc_flows import ENDLESS_BYTES, read_hpcc_flows
 from falconsim.formats.hpcc_topology import read_hpcc_topology
 from falconsim.formats.htsim_matrix import read_htsim_matrix
@@ -174,14 +175,27 @@ def _fill_job(spec: AnyJob, site: Site, job: Job, graph: nx.MultiGraph) -> None:
 
 
 def _fill_serving_job(spec: ServingJob, site: Site, job: Job) -> None:
+    weights = requests = None
     if isinstance(spec.model, Path):
-        spec = spec.model_copy(update={"model": read_hf_config(spec.model)})
-    requests = read_requests(spec.requests, spec.skip, spec.count) if spec.requests else None
+        model = read_hf_config(spec.model)
+        weights = None if spec.precision else read_weights(spec.model, model.layers)
+        spec = spec.model_copy(update={"model": model})
+    if spec.requests:
+        # Without a prefix cache the hashes are not used, so any size of block will do.
+        block_tokens = spec.block_tokens if spec.prefix_cache else 1
+        requests = read_requests(
+            spec.requests,
+            spec.skip,
+            spec.count,
+            time_unit=spec.time_unit,
+            columns=spec.columns,
+            block_tokens=block_tokens,
+        )
     measured = {
         name: [row for path in pool.layer_times for row in read_inference_times(path, pool)]
         for name, pool in spec.pools.items()
     }
-    serving.build(spec, site, job, requests, measured)
+    serving.build(spec, site, job, requests, measured, weights)
 
 
 def _read_hpcc_job(spec: HpccJob, graph: nx.MultiGraph) -> list[flows.Flow]:

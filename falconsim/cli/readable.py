@@ -107,11 +107,20 @@ def _serving_lines(job: Mapping[str, Any]) -> list[str]:
         for name, title in titles.items()
         if f"{name}_mean_ps" in job
     ]
+    objectives = f"{job['within_objective']:.1%} within the objectives, or {job['goodput_per_s']:,.2f} requests/s"
+    loads = {pool: job[f"{pool}_load"] for pool in ("prefill", "decode") if f"{pool}_load" in job}
+    if max(loads.values(), default=0) > 1:
+        objectives = (
+            f"Overloaded: the objectives cannot be kept at this rate, though {job['within_objective']:.1%} "
+            "of these requests met them"
+        )
+    offered = ", ".join(f"{load:.0%} of the {pool} pool's capacity" for pool, load in loads.items())
     return [
         f"{job['requests_finished']:,} of {counted(job['requests'], 'request')} finished: "
         f"{job['requests_per_s']:,.2f} requests/s, {job['output_tokens_per_s']:,.0f} output tokens/s",
         *(table([["Time", *figures, "network"], *rows]) if rows else []),
-        f"{job['within_objective']:.1%} within the objectives, or {job['goodput_per_s']:,.2f} requests/s",
+        objectives,
+        *([f"Offered load: {offered}"] if loads else []),
         f"{show_bytes(job['kv_bytes'])} of KV cache sent; "
         f"{job['cached_tokens'] / job['prompt_tokens']:.1%} of prompt tokens were cached",
         f"Batches decided in {job['passes']} {'pass' if job['passes'] == 1 else 'passes'}, drift {job['drift']:.1%}",

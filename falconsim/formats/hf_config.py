@@ -21,6 +21,7 @@ from falconsim.formats.hf_layers import (
     other_attention_key,
     unmodelled,
 )
+from falconsim.formats.hf_windows import read_window
 from falconsim.formats.lines import quote
 from falconsim.scenario.messages import describe
 from falconsim.scenario.models import Model, routing_fault
@@ -42,7 +43,7 @@ _READ = {
 def read_hf_config(path: Path) -> Model:
     """`path` is the file, or the model's folder."""
     path = path / "config.json" if path.is_dir() else path
-    config = _load(path)
+    config = load_config(path)
     try:
         _refuse_unmodelled(config)
         model = _read_model(config)
@@ -54,7 +55,7 @@ def read_hf_config(path: Path) -> Model:
     return model
 
 
-def _load(path: Path) -> Config:
+def load_config(path: Path) -> Config:
     """One flat table, without the keys that are null."""
     text = read_text(path, 16 * MIB)
     try:
@@ -142,7 +143,7 @@ def _guess_family(config: Config, given: Config) -> dict[str, Any]:
 
 def _derived(config: Config, model: Model, shared_experts: int, ffn_ratio: int) -> dict[str, Any]:
     """The parts of the shape that take several keys to tell."""
-    derived: dict[str, Any] = {}
+    derived: dict[str, Any] = read_window(config, _family(config), model.layers)
     if ffn_ratio and not model.ffn_hidden:
         derived["ffn_hidden"] = ffn_ratio * model.hidden
     if _family(config) == "qwen":  # The first Qwen gives the summed width of the gate and of the matrix beside it.

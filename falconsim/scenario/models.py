@@ -49,6 +49,8 @@ class Model(Section):
     kv_rank: Index = Field(0, le=MAX_WIDTH, description="Latent attention: rank of keys and values; 0 without it.")
     q_rank: Index = Field(0, le=MAX_WIDTH, description="Latent attention: rank of queries; 0 for full rank.")
     rope_dim: Index = Field(0, le=MAX_WIDTH, description="Latent attention: rotary width added to queries and keys.")
+    window: Count | None = Field(None, lt=2**31, description="In serving: the tokens that a sliding window holds.")
+    window_layers: Count | None = Field(None, description="The layers that have the `window`; by default all.")
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -60,6 +62,8 @@ class Model(Section):
             raise ValueError(fault)
         if self.dense_layers > self.layers:
             raise ValueError(f"dense_layers = {self.dense_layers} is more than layers = {self.layers}")
+        if self.window_layers and not (self.window and self.window_layers <= self.layers):
+            raise ValueError(f"`window_layers` needs a `window`, and must be at most layers = {self.layers}")
         return self
 
     @property

@@ -54,17 +54,38 @@ class Pool(Section):
         return self.replica_gpus // self.tp
 
 
+class TraceColumns(Section):
+    arrival: str | None = Field(None, description="The trace's name for the time of arrival.")
+    prompt_tokens: str | None = Field(None, description="Its name for the length of the prompt.")
+    output_tokens: str | None = Field(None, description="Its name for the length of the answer.")
+    cached_tokens: str | None = Field(None, description="Its name for the tokens that need no prefill.")
+
+
 class ServingJob(NcclSettings, JobSection):
     """Inference requests, batched continuously on one pool of replicas or on a prefill pool and a decode pool."""
 
     kind: Literal["serving"]
     model: ModelChoice = Field(description="A preset, the path of a Hugging Face config.json, or an inline table.")
-    precision: Literal["bf16", "fp8"] = Field("bf16", description="Of the layers' weights and of dispatched tokens.")
+    precision: Literal["bf16", "fp8", "int4"] | None = Field(
+        None, description="Of the layers' weights; by default as the model's `quantization_config` says, or `bf16`."
+    )
+    all_reduce: Literal["vllm", "nccl"] = Field(
+        "vllm", description="Whose kernels do small all-reduces on NVLink. An `algorithm` or a `protocol` means NCCL's."
+    )
     expert_skew: float = Field(0.0, ge=0, le=10, description="Zipf exponent of expert popularity.")
     prefill: Pool | None = Field(None, description="Reads prompts. Without `decode`, it writes the answers too.")
     decode: Pool | None = Field(None, description="Writes answers. Without `prefill`, prompts are already cached.")
 
-    requests: InputPath | None = Field(None, description="A trace: Azure's, Mooncake's, or a plain table.")
+    requests: InputPath | None = Field(None, description="A trace, as a CSV table or as JSON lines.")
+    columns: TraceColumns | None = Field(None, description="The trace's names for its columns, if they are unusual.")
+    time_unit: Literal["s", "ms", "us", "ns"] | None = Field(
+        None, description="Of the trace's times; by default as its layout tells."
+    )
+    block_tokens: Count | None = Field(
+        None,
+        le=MAX_TOKENS,
+        description="The tokens for each of the trace's `hash_ids`; by default as its lengths tell.",
+    )
     skip: Index = Field(0, description="Requests to leave out at the start of the trace.")
     count: Count | None = Field(
         None, le=MAX_REQUESTS, description="How many requests; by default the whole trace, or 100 without one."
@@ -77,8 +98,8 @@ class ServingJob(NcclSettings, JobSection):
     output_tokens: Lengths | None = Field(None, description="Without a trace: the length of answers, given likewise.")
     prefix_cache: bool = Field(True, description="Whether the trace's block hashes and cached tokens save prefill.")
 
-    kv_transfer: Literal["by-layer", "at-end", "free"] = Field(
-        "by-layer", description="When a KV cache goes to the decode pool. `free` takes no time and sends nothing."
+    kv_transfer: Literal["by-chunk", "by-layer", "at-end", "free"] = Field(
+        "by-chunk", description="When a KV cache goes to the decode pool. `free` takes no time and sends nothing."
     )
     kv_precision: Literal["bf16", "fp8"] = Field("bf16", description="Of the KV cache, in memory and on the wire.")
     kv_priority: Index | None = Field(None, le=7, description="Traffic class of KV transfers; by default `priority`.")
@@ -107,6 +128,8 @@ class ServingJob(NcclSettings, JobSection):
             raise ValueError("needs `requests`, the path of a trace, or else `prompt_tokens` and `output_tokens`")
         if self.skip or self.speedup != 1:
             raise ValueError("`skip` and `speedup` need a trace in `requests`; without one, set `count` and `rate`")
+        if self.columns or self.time_unit or self.block_tokens:
+            raise ValueError("`columns`, `time_unit` and `block_tokens` describe a trace; give one in `requests`")
         if any(least > most for least, most in (self.prompt_tokens, self.output_tokens)):
             raise ValueError("a range of tokens is [least, most]; swap its ends")
         return self

@@ -4,18 +4,22 @@ Requests are served in order of arrival. One takes its whole memory when it is a
 """
 
 import heapq
-from collections import OrderedDict, deque
+from collections import Counter, deque
 from collections.abc import Sequence
-from itertools import takewhile
 from typing import Protocol
 
 from falconsim.errors import InputError
+from falconsim.scenario.serving import ServingJob
 from falconsim.units import MAX_PS, show_time
+from falconsim.workloads.serving.limits import MAX_STEPS, too_many_steps
 from falconsim.workloads.serving.plan import NO_STEP, Course, Plan, Replica, Seat, Send, Stay, Step, Times
-from falconsim.workloads.serving.requests import BLOCK_TOKENS, Request
+from falconsim.workloads.serving.requests import Request
 from falconsim.workloads.serving.steps import Batch, Size, padded
+from falconsim.workloads.serving.store import Store
+from falconsim.workloads.serving.window import Window
 
-MAX_STEPS = 5_000_000
+_FORECAST_STEPS = 32 * 1024
+"""So many steps of random requests tell roughly how many all of them need."""
 _STEPS_PER_BREATH = 1024
 
 # Events of one picosecond come in this order, so that a step takes all that has arrived by its start.
@@ -34,50 +38,43 @@ class Clock(Protocol):
 class _Group:
     """The requests of one TP group."""
 
-    def __init__(self, seat: Seat, capacity_tokens: int) -> None:
-        self.seat, self.free_tokens = seat, capacity_tokens
+    def __init__(self, seat: Seat, capacity_tokens: int, window: Window) -> None:
+        self.seat = seat
+        self.store = Store(capacity_tokens, window)
         self.waiting = deque[int]()
         self.reading: tuple[int, int] | None = None
         """The request whose prompt is partly read, and how much of it."""
         self.decoding = self.context_tokens = 0
+        self.window_tokens = 0
+        """The part of `context_tokens` that lies within a sliding window."""
+        self.growing = 0
+        """The requests that decode and have not yet filled the window."""
+        self.filling = Counter[int]()
+        """How many of them stop growing in each step."""
         self.leaving: dict[int, list[int]] = {}
         """The requests that decode, by their last step."""
         self.backlog_tokens = self.requests = 0
         self.short_of_memory = False
-        self.blocks = OrderedDict[int, None]()
-        """Of earlier prompts, least recently used first. They live in whatever memory is free."""
-
-    def cached_tokens(self, request: Request) -> int:
-        """The last token is always computed, since the answer's first comes from it."""
-        found = sum(1 for _ in takewhile(self.blocks.__contains__, request.blocks))
-        return min(max(found * BLOCK_TOKENS, request.cached_tokens), request.prompt_tokens - 1)
-
-    def remember(self, request: Request) -> None:
-        for block in reversed(request.blocks):  # The start of a prompt is the last to be forgotten.
-            self.blocks[block] = None
-            self.blocks.move_to_end(block)
-
-    def take_memory(self, tokens: int) -> None:
-        self.free_tokens -= tokens
-        while len(self.blocks) * BLOCK_TOKENS > self.free_tokens:
-            self.blocks.popitem(last=False)
 
 
 class _Work:
-    """One TP group's part of a step."""
+    """One TP group's part of a step. Its attention is that of the mean layer."""
 
-    __slots__ = ("context_tokens", "pairs", "requests", "tokens")
+    __slots__ = ("context_tokens", "pairs", "requests", "tokens", "window")
 
-    def __init__(self, decoding: int, context_tokens: int) -> None:
-        self.tokens = self.requests = decoding
-        self.context_tokens, self.pairs = context_tokens, 0
+    def __init__(self, group: _Group, window: Window) -> None:
+        self.window = window
+        self.tokens = self.requests = group.decoding
+        self.context_tokens = window.mean(group.context_tokens, group.window_tokens)
+        self.pairs = 0.0
 
     def add_chunk(self, done: int, tokens: int) -> None:
         self.tokens, self.requests = self.tokens + tokens, self.requests + 1
+        looked_at = self.window.pairs(done + tokens) - self.window.pairs(done)
         if tokens == 1:
-            self.context_tokens += done + 1
+            self.context_tokens += looked_at
         else:
-            self.pairs += tokens * done + tokens * (tokens + 1) // 2
+            self.pairs += looked_at
 
 
 class _Engine:
@@ -85,7 +82,10 @@ class _Engine:
 
     def __init__(self, number: int, replica: Replica) -> None:
         self.number, self.steps, self.pool = number, replica.steps, replica.steps.pool
-        self.groups = [_Group(Seat(number, group), replica.capacity_tokens) for group in range(self.pool.tp_groups)]
+        window = replica.steps.roofline.window
+        self.groups = [
+            _Group(Seat(number, group), replica.capacity_tokens, window) for group in range(self.pool.tp_groups)
+        ]
         self.busy, self.step = False, NO_STEP
         self.read: list[int] = []
         """The requests whose prompts end in this step."""
@@ -93,13 +93,19 @@ class _Engine:
         """Of the next step."""
 
 
-def make_plan(requests: Sequence[Request], replicas: Sequence[Replica], clock: Clock, *, by_layer: bool) -> Plan:
-    return _Batcher(requests, replicas, clock, by_layer).run()
+def make_plan(spec: ServingJob, requests: Sequence[Request], replicas: Sequence[Replica], clock: Clock) -> Plan:
+    return _Batcher(spec, requests, replicas, clock).run()
 
 
 class _Batcher:
-    def __init__(self, requests: Sequence[Request], replicas: Sequence[Replica], clock: Clock, by_layer: bool) -> None:
-        self._requests, self._clock, self._by_layer = requests, clock, by_layer
+    def __init__(
+        self, spec: ServingJob, requests: Sequence[Request], replicas: Sequence[Replica], clock: Clock
+    ) -> None:
+        self._requests, self._clock = requests, clock
+        self._by_layer = spec.kv_transfer == "by-layer"
+        self._sends_chunks = len(spec.pools) == 2 and spec.kv_transfer in ("by-chunk", "by-layer")
+        self._needs_forecast = bool(spec.rate)
+        self._window = replicas[0].steps.roofline.window
         self._engines = [_Engine(number, replica) for number, replica in enumerate(replicas)]
         self._is_front = [replica.pool == replicas[0].pool for replica in replicas]
         # The first groups of all replicas come first, so that ties spread the load over replicas.
@@ -111,29 +117,44 @@ class _Batcher:
         """Requests that have been read, and for which the decode pool has no room yet."""
         self._last_sends: dict[int, Send] = {}
         self._backlogs: dict[int, int] = {}
-        self._agenda, self._now_ps = [(requests[0].arrival_ps, _ARRIVAL, 0)], 0
+        self._courses: dict[int, Course] = {}
+        self._next_turns = {each.follows: number for number, each in enumerate(requests) if each.follows is not None}
+        timed = (number for number, each in enumerate(requests) if each.follows is None)
+        self._timed = iter(sorted(timed, key=lambda number: requests[number].arrival_ps))
+        """The requests with times of their own that are not yet on the agenda."""
+        self._agenda: list[tuple[int, int, int]] = []
+        self._now_ps = 0
+        self._tokens_made = 0
 
     def run(self) -> Plan:
         handlers = self._end_step, self._end_transfer, self._arrive, self._start_step
+        self._expect_arrival()
         while self._agenda:
             self._now_ps, kind, subject = heapq.heappop(self._agenda)
             handlers[kind](subject)
         if self._now_ps > MAX_PS:
             raise InputError(f"serving its requests would take over {show_time(MAX_PS)}; lower `count`")
+        self._plan.courses = [self._courses[number] for number in range(len(self._requests))]
         return self._plan
+
+    def _expect_arrival(self) -> None:
+        if (number := next(self._timed, None)) is not None:
+            heapq.heappush(self._agenda, (self._requests[number].arrival_ps, _ARRIVAL, number))
 
     def _arrive(self, number: int) -> None:
         request = self._requests[number]
-        if number + 1 < len(self._requests):
-            heapq.heappush(self._agenda, (self._requests[number + 1].arrival_ps, _ARRIVAL, number + 1))
+        if request.follows is None:
+            self._expect_arrival()
         if request.blocks:
-            group = min(self._front, key=lambda own: (own.backlog_tokens - own.cached_tokens(request), own.requests))
+            group = min(
+                self._front, key=lambda own: (own.backlog_tokens - own.store.cached_tokens(request), own.requests)
+            )
         else:
             group = min(self._front, key=lambda own: (own.backlog_tokens, own.requests))
-        self._backlogs[number] = request.prompt_tokens - group.cached_tokens(request)
+        self._backlogs[number] = request.prompt_tokens - group.store.cached_tokens(request)
         group.backlog_tokens, group.requests = group.backlog_tokens + self._backlogs[number], group.requests + 1
         group.waiting.append(number)
-        self._plan.courses.append(Course(Stay(group.seat)))
+        self._courses[number] = Course(Stay(group.seat), arrival_ps=self._now_ps)
         self._wake(group.seat.replica)
 
     def _wake(self, replica: int) -> None:
@@ -158,11 +179,22 @@ class _Batcher:
         if len(self._plan.events) % _STEPS_PER_BREATH == 0:
             self._clock.poll()
         if len(self._plan.events) > MAX_STEPS:
-            raise InputError(f"needs more than the limit of {MAX_STEPS:,} steps; lower `count`")
+            raise too_many_steps()
+        self._tokens_made += sum(work.requests for work in works)
+        if self._needs_forecast and len(self._plan.events) >= _FORECAST_STEPS:
+            self._needs_forecast = False
+            self._check_forecast()
+
+    def _check_forecast(self) -> None:
+        """Refuse random requests early if both their time and their tokens so far foretell far too many steps."""
+        share_of_time = self._now_ps / max(1, self._requests[-1].arrival_ps)
+        share_of_tokens = self._tokens_made / sum(request.output_tokens for request in self._requests)
+        if len(self._plan.events) > 2 * MAX_STEPS * max(share_of_time, share_of_tokens):
+            raise too_many_steps()
 
     def _fill_front(self, engine: _Engine, group: _Group) -> _Work:
         """Requests that decode come first, and prompts take what is left of the budget."""
-        work, pool = _Work(group.decoding, group.context_tokens), engine.pool
+        work, pool = _Work(group, self._window), engine.pool
         while work.tokens < pool.batch_tokens and work.requests < pool.batch_requests:
             if not (reading := group.reading or self._admit(engine, group)):
                 break
@@ -174,7 +206,7 @@ class _Batcher:
             group.reading = None if is_last else (number, done + tokens)
             if is_last:
                 engine.read.append(number)
-            if self._by_layer and (self._plan.courses[number].decode or (not self._homeless and self._house(number))):
+            if self._sends_chunks and (self._courses[number].decode or (not self._homeless and self._house(number))):
                 engine.sends.append(self._send(number, done + tokens))
         return work
 
@@ -183,36 +215,45 @@ class _Batcher:
             return None
         request = self._requests[number := group.waiting[0]]
         tokens = request.prompt_tokens + (0 if self._back else request.output_tokens)
-        group.short_of_memory = tokens > group.free_tokens
+        group.short_of_memory = not group.store.has_room(request, tokens)
         if group.short_of_memory:
             return None
-        course = self._plan.courses[group.waiting.popleft()]
-        course.cached_tokens, course.prefill.first_step = group.cached_tokens(request), engine.step + 1
-        group.take_memory(tokens)
-        engine.arrival_ps = max(engine.arrival_ps, request.arrival_ps)
+        course = self._courses[group.waiting.popleft()]
+        course.cached_tokens, course.prefill.first_step = group.store.cached_tokens(request), engine.step + 1
+        group.store.take(request, tokens)
+        engine.arrival_ps = max(engine.arrival_ps, course.arrival_ps)
         return number, course.cached_tokens
 
     def _fill_back(self, engine: _Engine, group: _Group) -> _Work:
         while group.waiting and group.decoding < min(engine.pool.batch_requests, engine.pool.batch_tokens):
             engine.awaited.append(number := group.waiting.popleft())
             self._decode(engine, group, number)
-        return _Work(group.decoding, group.context_tokens)
+        return _Work(group, self._window)
 
     def _decode(self, engine: _Engine, group: _Group, number: int) -> None:
         """The request makes a token in each step from the next on."""
         request, last_step = self._requests[number], engine.step + self._requests[number].output_tokens - 1
-        self._plan.courses[number].decode = Stay(group.seat, engine.step + 1, last_step)
+        self._courses[number].decode = Stay(group.seat, engine.step + 1, last_step)
         group.decoding, group.context_tokens = group.decoding + 1, group.context_tokens + request.prompt_tokens + 1
         group.leaving.setdefault(last_step, []).append(number)
+        room = self._window.tokens - (request.prompt_tokens + 1)
+        group.window_tokens += min(request.prompt_tokens + 1, self._window.tokens)
+        if room > 0:
+            group.growing += 1
+            group.filling[min(engine.step + room, last_step)] += 1
 
     def _end_step(self, replica: int) -> None:
         engine, made_room = self._engines[replica], False
         self._plan.times.step_ends_ps[replica].append(self._now_ps)
         for group in engine.groups:
             group.context_tokens += group.decoding
+            group.window_tokens += group.growing
+            group.growing -= group.filling.pop(engine.step, 0)
             for number in group.leaving.pop(engine.step, ()):
                 group.decoding, made_room = group.decoding - 1, True
-                group.context_tokens -= self._leave(group, number)
+                tokens = self._leave(group, number)
+                group.context_tokens -= tokens
+                group.window_tokens -= min(tokens, self._window.tokens)
         for number in engine.read:
             self._end_prefill(engine, number)
         engine.read, engine.busy = [], False
@@ -222,20 +263,22 @@ class _Batcher:
 
     def _leave(self, group: _Group, number: int) -> int:
         tokens = self._requests[number].prompt_tokens + self._requests[number].output_tokens
-        group.free_tokens, group.requests = group.free_tokens + tokens, group.requests - 1
+        group.store.release(self._requests[number], tokens)
+        group.requests -= 1
+        if (turn := self._next_turns.get(number)) is not None:
+            heapq.heappush(self._agenda, (self._now_ps + self._requests[turn].delay_ps, _ARRIVAL, turn))
         return tokens
 
     def _end_prefill(self, engine: _Engine, number: int) -> None:
-        request, course = self._requests[number], self._plan.courses[number]
+        request, course = self._requests[number], self._courses[number]
         course.prefill.last_step, group = engine.step, self._group(course.prefill.seat)
         group.backlog_tokens -= self._backlogs.pop(number)
-        group.remember(request)
         if not self._back and request.output_tokens > 1:
             self._decode(engine, group, number)
         elif not self._back:
             self._leave(group, number)
         elif course.decode:
-            self._await_transfer(number, by_layer=True)
+            self._await_transfer(number, by_layer=self._by_layer)
         elif not self._homeless and self._house(number):
             self._send_whole(number)
         else:
@@ -244,23 +287,28 @@ class _Batcher:
     def _house(self, number: int) -> bool:
         """Take memory for the request on the decode group that has the fewest, if any has room."""
         tokens = self._requests[number].prompt_tokens + self._requests[number].output_tokens
-        roomy = [group for group in self._back if group.free_tokens >= tokens]
+        roomy = [group for group in self._back if group.store.has_room(self._requests[number], tokens)]
         if roomy:
             group = min(roomy, key=lambda own: own.requests)
-            group.free_tokens, group.requests = group.free_tokens - tokens, group.requests + 1
-            self._plan.courses[number].decode = Stay(group.seat)
+            group.store.take(self._requests[number], tokens)
+            group.requests += 1
+            self._courses[number].decode = Stay(group.seat)
         return bool(roomy)
 
     def _house_homeless(self) -> None:
         while self._homeless and self._house(self._homeless[0]):
-            course = self._plan.courses[number := self._homeless.popleft()]
+            course = self._courses[number := self._homeless.popleft()]
             assert course.decode
             course.room_step = len(self._plan.times.step_ends_ps[course.decode.seat.replica]) - 1
             self._send_whole(number)
 
     def _send(self, number: int, up_to: int) -> Send:
-        course, is_last = self._plan.courses[number], up_to == self._requests[number].prompt_tokens
-        send = Send(number, up_to - course.sent_tokens, not course.sent_tokens, is_last, course.room_step)
+        course, is_last = self._courses[number], up_to == self._requests[number].prompt_tokens
+        window_start = self._requests[number].prompt_tokens - self._window.tokens
+        window_tokens = max(0, up_to - max(course.sent_tokens, window_start))
+        send = Send(
+            number, up_to - course.sent_tokens, window_tokens, not course.sent_tokens, is_last, course.room_step
+        )
         course.sent_tokens, self._last_sends[number] = up_to, send
         return send
 
@@ -269,15 +317,16 @@ class _Batcher:
         self._await_transfer(number, by_layer=False)
 
     def _await_transfer(self, number: int, *, by_layer: bool) -> None:
-        time_ps = self._clock.transfer_ps(number, self._plan.courses[number], self._last_sends.pop(number), by_layer)
+        time_ps = self._clock.transfer_ps(number, self._courses[number], self._last_sends.pop(number), by_layer)
         heapq.heappush(self._agenda, (self._now_ps + time_ps, _KV_END, number))
 
     def _end_transfer(self, number: int) -> None:
-        request, course = self._requests[number], self._plan.courses[number]
+        request, course = self._requests[number], self._courses[number]
         assert course.decode
         source, target = self._group(course.prefill.seat), self._group(course.decode.seat)
         self._plan.times.kv_ends_ps[number] = self._now_ps
-        source.free_tokens, source.requests = source.free_tokens + request.prompt_tokens, source.requests - 1
+        source.store.release(request, request.prompt_tokens)
+        source.requests -= 1
         if source.short_of_memory:
             self._engines[source.seat.replica].awaited.append(number)
             self._wake(source.seat.replica)

@@ -56,10 +56,12 @@ class Clock:
         cache, loads = replicas[0].steps.roofline.cache, Counter[tuple[str, int]]()
         for (src, dst), size_bytes in cache.reshard(replicas[0].steps.pool.tp, replicas[-1].steps.pool.tp).items():
             loads.update({("from", src): size_bytes, ("to", dst): size_bytes})
-        self._busiest_bytes = max(loads.values())
+        self._busiest_bytes = {
+            side: max(size_bytes for (own, _), size_bytes in loads.items() if own == side) for side in ("from", "to")
+        }
 
     def step_end_ps(self, replica: int, batch: Batch, start_ps: int) -> int:
-        alone_ps, pace = self._alone_ps(self._replicas[replica].steps, batch), self._paces.get(replica)
+        alone_ps, pace = self.alone_ps(self._replicas[replica].steps, batch), self._paces.get(replica)
         return pace.end_ps(start_ps, alone_ps) if pace else start_ps + alone_ps
 
     def transfer_ps(self, request: int, course: Course, last: Send, by_layer: bool) -> int:
@@ -69,18 +71,29 @@ class Clock:
             return seen_ps
         assert course.decode
         source, target = (self._replicas[stay.seat.replica] for stay in (course.prefill, course.decode))
-        src, dst = self._site.server_of[source.gpus[0]], self._site.server_of[target.gpus[0]]
+        window = source.steps.roofline.window
+        entries = last.tokens * window.full_layers + last.window_tokens * window.layers
+        if by_layer:
+            entries = last.window_tokens if window.covers(window.all_layers - 1) else last.tokens
+        time_ps = max(self.wire_ps(entries, source, target, is_sender=is_sender) for is_sender in (True, False))
+        if last.is_first and not by_layer:
+            time_ps += self._spec.kv_overhead_ps
+        return round(time_ps) + _CROSSING_PS
+
+    def wire_ps(self, entries: float, one: Replica, other: Replica, *, is_sender: bool) -> float:
+        """Return the time that so many entries of a KV cache take on the link of the busiest sender or receiver."""
+        if self._spec.kv_transfer == "free":
+            return 0
+        src, dst = self._site.server_of[one.gpus[0]], self._site.server_of[other.gpus[0]]
         rate_bps = (src is dst and src.nvlink_rate_bps) or min(src.nic_rate_bps, dst.nic_rate_bps) or np.inf
-        layer_ps = wire_ps(last.tokens * self._busiest_bytes, rate_bps)
-        whole_ps = self._spec.kv_overhead_ps + layer_ps * source.steps.roofline.model.layers
-        return round(layer_ps if by_layer else whole_ps) + _CROSSING_PS
+        return wire_ps(entries * self._busiest_bytes["from" if is_sender else "to"], rate_bps)
 
     def learn(self, plan: Plan, steps: Sequence[StepTimes], found: Latencies) -> None:
         """Take in the times of a plan that has been simulated with everything else."""
         alone_ps: list[list[int]] = [[] for _ in self._replicas]
         for step in plan.events:
             if isinstance(step, Step):
-                alone_ps[step.replica].append(self._alone_ps(self._replicas[step.replica].steps, step.batch))
+                alone_ps[step.replica].append(self.alone_ps(self._replicas[step.replica].steps, step.batch))
         for replica, (own, work_ps) in enumerate(zip(steps, alone_ps, strict=True)):
             if len(own.end_ps):
                 self._paces[replica] = _Pace(own, work_ps)
@@ -94,12 +107,13 @@ class Clock:
         for step in plan.events:
             if isinstance(step, Step):
                 own, time_ps = self._replicas[step.replica].steps, next(taken_ps[step.replica], 0)
-                is_folded = own.recipe(step.batch.size).folded and not step.sends
-                if is_folded and time_ps > _DISTURBED * self._alone_ps(own, step.batch):
+                sends_layers = step.sends and self._spec.kv_transfer == "by-layer"
+                is_folded = own.recipe(step.batch.size).folded and not sends_layers
+                if is_folded and time_ps > _DISTURBED * self.alone_ps(own, step.batch):
                     return True
         return False
 
-    def _alone_ps(self, steps: Steps, batch: Batch) -> int:
+    def alone_ps(self, steps: Steps, batch: Batch) -> int:
         """The first step of each size is simulated on an idle network, and the rest differ from it by their compute."""
         compute_ps = steps.compute_ps(batch)
         if (steps, batch.size) not in self._network_ps:

@@ -10,9 +10,12 @@ import numpy as np
 from falconsim.scenario.gpus import Gpu
 from falconsim.scenario.models import Model
 from falconsim.workloads.serving.memory import KvCache, hosted_experts
-from falconsim.workloads.training.compute import FLASH_EFFICIENCY, LAUNCH_PS, Kernels
+from falconsim.workloads.serving.weights import BF16, FP8, Format, Weights
+from falconsim.workloads.serving.window import Window
+from falconsim.workloads.training.compute import FLASH_EFFICIENCY, FP8_SPEEDUP, IDLE_OUTPUTS, LAUNCH_PS, Kernels
 from falconsim.workloads.training.layers import ACTIVATION_TRAFFIC, NORM_TRAFFIC, RESIDUAL_TRAFFIC
 from falconsim.workloads.training.parameters import Block, Matrix, attention, attention_flops, mlp
+from falconsim.workloads.training.plan import VALUE_BYTES
 
 Part = Literal["attention", "mlp", "moe"]
 
@@ -41,13 +44,18 @@ class Roofline:
     model: Model
     gpu: Gpu
     cache: KvCache
-    fp8: bool
+    weights: Weights
     tp: int
     ep: int
 
+    @cached_property
+    def window(self) -> Window:
+        return Window.of(self.model)
+
     def projections_ps(self, tokens: int) -> float:
         """All of attention but what grows with the context."""
-        return self._stream_ps(tokens) + self._block_ps(tokens, attention(self.model, self.tp)) + LAUNCH_PS
+        block_ps = self._block_ps(tokens, attention(self.model, self.tp), self.weights.attention)
+        return self._stream_ps(tokens) + block_ps + LAUNCH_PS
 
     @cached_property
     def pair_ps(self) -> float:
@@ -63,7 +71,9 @@ class Roofline:
         return max(arithmetic_ps, kernels.memory_ps(self.cache.gpu_bytes(self.tp)))
 
     def mlp_ps(self, tokens: int) -> float:
-        return self._stream_ps(tokens) + self._mlp_ps(tokens, mlp(self.model, self.model.mlp_width, self.tp))
+        return self._stream_ps(tokens) + self._mlp_ps(
+            tokens, mlp(self.model, self.model.mlp_width, self.tp), self.weights.mlp
+        )
 
     def router_ps(self, tokens: int) -> float:
         matrix = Matrix(self.model.hidden, self.model.experts)
@@ -71,14 +81,16 @@ class Roofline:
 
     def shared_expert_ps(self, tokens: int) -> float:
         width = self.model.shared_expert_hidden
-        return self._mlp_ps(self._own(tokens), mlp(self.model, width, self._expert_tp)) if width else 0
+        if not width:
+            return 0
+        return self._mlp_ps(self._own(tokens), mlp(self.model, width, self._expert_tp), self.weights.shared)
 
     def experts_ps(self, visits: float) -> float:
         """For so many visits to this GPU's experts. A small batch reads the weights of only those that it visits."""
         model, hosted = self.model, hosted_experts(self.model, self.ep)
         least = model.top_k if self.ep == 1 else 1  # A token's experts are all different.
         visited = max(1, round(hosted * (1 - (1 - least / hosted) ** (visits / least))))
-        return self._mlp_ps(visits, mlp(model, model.expert_width, self._expert_tp), visited)
+        return self._mlp_ps(visits, mlp(model, model.expert_width, self._expert_tp), self.weights.experts, visited)
 
     def output_ps(self, requests: int) -> float:
         return Kernels(self.gpu).gemm_ps(requests, Matrix(self.model.hidden, -(-self.model.vocab // self.tp)))
@@ -90,7 +102,10 @@ class Roofline:
         if measured.part == "moe":
             visits = self._own(tokens) * self.model.top_k
             return self.router_ps(tokens) + self.shared_expert_ps(tokens) + self.experts_ps(visits)
-        looking_ps = (context + 1) / 2 * self.pair_ps if measured.prefills else context * self.context_ps
+        if measured.prefills:
+            looking_ps = self.window.pairs(context) / context * self.pair_ps
+        else:
+            looking_ps = self.window.mean(context, min(context, self.window.tokens)) * self.context_ps
         return self.projections_ps(tokens) + tokens * looking_ps
 
     @property
@@ -105,12 +120,25 @@ class Roofline:
         traffic = NORM_TRAFFIC[0] + RESIDUAL_TRAFFIC[self.model.style][0]
         return Kernels(self.gpu).memory_ps(tokens * self.model.hidden * traffic)
 
-    def _mlp_ps(self, tokens: float, block: Block, copies: int = 1) -> float:
+    def _mlp_ps(self, tokens: float, block: Block, stored: Format, copies: int = 1) -> float:
         activation_bytes = tokens * block.row.inputs * ACTIVATION_TRAFFIC[self.model.style][0]
-        return self._block_ps(tokens, block, copies) + Kernels(self.gpu).memory_ps(activation_bytes)
+        return self._block_ps(tokens, block, stored, copies) + Kernels(self.gpu).memory_ps(activation_bytes)
 
-    def _block_ps(self, tokens: float, block: Block, copies: int = 1) -> float:
-        return sum(Kernels(self.gpu).gemm_ps(tokens, matrix, copies, fp8=self.fp8) for matrix in block.matrices)
+    def _block_ps(self, tokens: float, block: Block, stored: Format, copies: int = 1) -> float:
+        return sum(self._gemm_ps(tokens, matrix, stored, copies) for matrix in block.matrices)
+
+    def _gemm_ps(self, tokens: float, matrix: Matrix, stored: Format, copies: int) -> float:
+        """Time a product as training does, but with the memory traffic of the weights as they are stored."""
+        kernels = Kernels(self.gpu)
+        if stored in (BF16, FP8):
+            return kernels.gemm_ps(tokens, matrix, copies, fp8=stored.fp8)
+        depth = (tokens / copies + matrix.inputs + matrix.outputs) / 3
+        flops = 2 * tokens * matrix.size / (FP8_SPEEDUP if stored.fp8 else 1)
+        # The last wave of tiles is taken to shorten with the weights, as it does for FP8.
+        idle_flops = 2 * IDLE_OUTPUTS * depth * stored.bits / BF16.bits
+        arithmetic_ps = kernels.arithmetic_ps(flops + idle_flops)
+        size_bytes = tokens * (matrix.inputs + matrix.outputs) * VALUE_BYTES + copies * matrix.size * stored.bits / 8
+        return LAUNCH_PS + max(arithmetic_ps, kernels.memory_ps(size_bytes))
 
 
 def scale(roofline: Roofline, measured: Sequence[Measured], part: Part, tokens: int, *, prefills: bool) -> float:
@@ -118,7 +146,7 @@ def scale(roofline: Roofline, measured: Sequence[Measured], part: Part, tokens: 
     ratios: dict[int, list[float]] = {}
     for each in measured:
         if (each.part, each.prefills) == (part, prefills):
-            like = Roofline(roofline.model, roofline.gpu, roofline.cache, roofline.fp8, each.tp, each.ep)
+            like = Roofline(roofline.model, roofline.gpu, roofline.cache, roofline.weights, each.tp, each.ep)
             ratios.setdefault(each.tokens, []).append(each.time_ps / like.predict_ps(each))
     if not ratios:
         return 1.0

@@ -57,9 +57,10 @@ def request_table(
     """Times count from the job's start."""
     arrival_ps, prompt_tokens, output_tokens = np.array([each[:3] for each in requests], np.int64).T
     (ttft_ps, tpot_ps), roofline = ttft_and_tpot_ps(requests, found), replicas[0].steps.roofline
-    token_bytes = 0
+    entry_bytes = 0
     if spec.prefill and spec.decode and spec.kv_transfer != "free":
-        token_bytes = roofline.model.layers * sum(roofline.cache.reshard(spec.prefill.tp, spec.decode.tp).values())
+        entry_bytes = sum(roofline.cache.reshard(spec.prefill.tp, spec.decode.tp).values())
+    entries = np.array([roofline.window.entries(each.prompt_tokens) for each in requests])
     seats = [(each.prefill.seat, (each.decode or each.prefill).seat) for each in plan.courses]
     first_gpus = np.array([[replicas[r].gpus[group * replicas[r].steps.pool.tp] for r, group in own] for own in seats])
     in_time = (ttft_ps <= spec.ttft_objective_ps) & (tpot_ps <= spec.tpot_objective_ps)
@@ -70,7 +71,7 @@ def request_table(
         output_tokens=output_tokens,
         prefill_gpu=first_gpus[:, 0],
         decode_gpu=first_gpus[:, 1],
-        kv_bytes=prompt_tokens * token_bytes * (found.first_token_ps != NOT_YET),
+        kv_bytes=entries * entry_bytes * (found.first_token_ps != NOT_YET),
         first_token_ps=found.first_token_ps,
         end_ps=found.end_ps,
         ttft_ps=ttft_ps,
@@ -87,7 +88,7 @@ def request_table(
 def figures(table: RequestTable, tails: Mapping[str, int]) -> dict[str, Any]:
     """Rates are of the requests that finished, from the first arrival to the last end."""
     finished, within = table.end_ps != NOT_YET, table.within_objective
-    span_s = max(1, int(table.end_ps.max() - table.arrival_ps[0])) / SECOND
+    span_s = max(1, int(table.end_ps.max() - table.arrival_ps.min())) / SECOND
     shares = {
         f"{name}_network_share": float(network_ps[known].sum(dtype=float) / max(1, time_ps[known].sum(dtype=float)))
         for name in ("ttft", "tpot")
@@ -110,10 +111,17 @@ def figures(table: RequestTable, tails: Mapping[str, int]) -> dict[str, Any]:
     }
 
 
-def overloaded_pools(replicas: Sequence[Replica], steps: Sequence[StepTimes], table: RequestTable) -> list[str]:
-    """Those for which the wait grows from each third of the requests to the next, as in a queue that never clears."""
+def overloaded_pools(
+    replicas: Sequence[Replica], steps: Sequence[StepTimes], table: RequestTable, loads: Mapping[str, float]
+) -> list[str]:
+    """List the pools that are offered more than they can serve, or whose wait grows with each third of the requests."""
     pools, overloaded = list(dict.fromkeys(replica.pool for replica in replicas)), []
+    order = np.argsort(table.arrival_ps, kind="stable")
+    table = RequestTable(*(column[order] for column in table))
     for pool, column in zip(pools, ("prefill_wait_ps", "decode_wait_ps"), strict=False):
+        if loads.get(pool, 0) > 1:
+            overloaded.append(pool)
+            continue
         known = getattr(table, column) != NOT_YET
         if known.sum() < 3:
             continue

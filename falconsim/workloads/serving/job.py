@@ -1,6 +1,7 @@
 """The `serving` job: place its replicas, and write it anew for each pass from the times of the pass before."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,25 +21,33 @@ from falconsim.workloads.serving.batching import make_plan
 from falconsim.workloads.serving.clock import Clock
 from falconsim.workloads.serving.compute import Measured, Roofline
 from falconsim.workloads.serving.latencies import drift, latencies, latency_tails, step_times
+from falconsim.workloads.serving.limits import check_lengths
+from falconsim.workloads.serving.load import offered_loads
 from falconsim.workloads.serving.memory import KvCache, room_bytes, weight_bytes
 from falconsim.workloads.serving.plan import Replica
 from falconsim.workloads.serving.requests import Request, make_requests, name_request
 from falconsim.workloads.serving.steps import Steps
+from falconsim.workloads.serving.weights import Weights
 from falconsim.workloads.serving.writer import Writer
 
 LARGE_DRIFT = 0.1
 
 
 def build(
-    spec: ServingJob, site: Site, job: Job, trace: list[Request] | None, measured: Mapping[str, Sequence[Measured]]
+    spec: ServingJob,
+    site: Site,
+    job: Job,
+    trace: list[Request] | None,
+    measured: Mapping[str, Sequence[Measured]],
+    weights: Weights | None = None,
 ) -> None:
     """`spec.model` must be a `Model`: reading config.json, the trace and each pool's times is the caller's part."""
     assert isinstance(spec.model, Model)
     for name, pool in spec.pools.items():
         _check_degrees(name, pool, spec.model)
-    replicas = _place(spec, spec.model, site, measured)
-    requests = make_requests(spec, trace, site.new_random())
-    _check_requests(spec, requests, replicas)
+    replicas = _place(spec, spec.model, weights or Weights.of(spec.precision or "bf16"), site, measured)
+    check = partial(check_lengths, replicas=replicas, name_request=partial(name_request, spec, trace))
+    requests = make_requests(spec, trace, site.new_random(), check)
     job.author = Service(spec, site, replicas, requests)
 
 
@@ -47,11 +56,14 @@ def figures(facts: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def notes(name: str, facts: Mapping[str, Any]) -> list[str]:
-    found = [
-        f"The {pool} pool of {name} was overloaded: its queue kept growing, so the latencies depend on how many "
-        "requests there are. Add replicas, or lower the rate."
-        for pool in facts["figures"]["overloaded"]
-    ]
+    found = []
+    for pool in facts["figures"]["overloaded"]:
+        load = facts["figures"].get(f"{pool}_load", 0)
+        reason = f"it was offered {load:.2f} times what it can serve" if load > 1 else "its queue kept growing"
+        found.append(
+            f"The {pool} pool of {name} was overloaded: {reason}, so the latencies depend on how many "
+            "requests there are. Add replicas, or lower the rate."
+        )
     return found + _doubts(name, facts)
 
 
@@ -82,13 +94,17 @@ class Service:
 
     def write(self, job: Job) -> None:
         spec, self._job = self._spec, job
-        by_layer = len(spec.pools) == 2 and spec.kv_transfer == "by-layer"
-        self._plan = make_plan(self._requests, self._replicas, self._clock, by_layer=by_layer)
+        self._plan = make_plan(spec, self._requests, self._replicas, self._clock)
+        self._loads = offered_loads(spec, self._requests, self._replicas, self._plan, self._clock)
         self._writer = Writer(spec, self._replicas, self._plan, job)
         self._writer.write(self._clock.poll)
 
     def review(self, ends_ps: NDArray[np.int64]) -> bool:
-        spec, requests, replicas, plan = self._spec, self._requests, self._replicas, self._plan
+        spec, replicas, plan = self._spec, self._replicas, self._plan
+        requests = [
+            request if request.follows is None else request._replace(arrival_ps=course.arrival_ps)
+            for request, course in zip(self._requests, plan.courses, strict=True)
+        ]
         times = self._writer.times(ends_ps)
         steps = step_times(plan, replicas, times)
         found, gaps = latencies(requests, plan, times, steps)
@@ -97,9 +113,11 @@ class Service:
         self._drifts.append(drift(latency_tails(requests, *expected), seen := latency_tails(requests, found, gaps)))
         self._clock.learn(plan, steps, found)
         table = facts.request_table(spec, requests, replicas, plan, found)
+        loads = {f"{pool}_load": load for pool, load in self._loads.items()}
+        overloaded = facts.overloaded_pools(replicas, steps, table, self._loads)
         self._job.facts.update(
             kind=spec.kind,
-            figures=facts.figures(table, seen) | {"overloaded": facts.overloaded_pools(replicas, steps, table)},
+            figures=facts.figures(table, seen) | loads | {"overloaded": overloaded},
             requests={name: column.tolist() for name, column in table._asdict().items()},
             replicas=facts.replica_rows(replicas, steps),
             gap_curve=facts.gap_curve(gaps),
@@ -125,7 +143,9 @@ def _check_degrees(name: str, pool: Pool, model: Model) -> None:
     check_members(pool.ep)
 
 
-def _place(spec: ServingJob, model: Model, site: Site, measured: Mapping[str, Sequence[Measured]]) -> list[Replica]:
+def _place(
+    spec: ServingJob, model: Model, weights: Weights, site: Site, measured: Mapping[str, Sequence[Measured]]
+) -> list[Replica]:
     """The prefill replicas take the job's first GPUs. Those of a pool that are laid out alike share their steps."""
     sizes = [pool.replicas * pool.replica_gpus for pool in spec.pools.values()]
     gpus, cache = site.place(spec, sum(sizes)), KvCache.of(model, spec.kv_precision)
@@ -138,30 +158,21 @@ def _place(spec: ServingJob, model: Model, site: Site, measured: Mapping[str, Se
             servers = [site.server_of[gpu] for gpu in own]
             slowest = min((server.gpu for server in servers), key=lambda gpu: gpu.tflops * gpu.gemm_efficiency)
             smallest = min((server.gpu for server in servers), key=lambda gpu: gpu.memory_bytes)
-            if spec.precision == "fp8" and any(server.gpu.name == "a100" for server in servers):
+            lacks_fp8 = any(server.gpu.name == "a100" for server in servers)
+            if spec.precision == "fp8" and lacks_fp8:
                 raise InputError('an a100 has no FP8 arithmetic; use precision = "bf16", or another `gpu`')
-            if (room := room_bytes(model, pool, spec.precision, smallest)) < 0:
+            if (room := room_bytes(model, pool, weights, smallest)) < 0:
                 raise InputError(
-                    f"the weights take {show_bytes(weight_bytes(model, pool, spec.precision))} on each GPU of "
+                    f"the weights take {show_bytes(weight_bytes(model, pool, weights))} on each GPU of "
                     f"`{name}`, which leaves no room for a KV cache in the {show_bytes(smallest.memory_bytes)} of "
-                    f'{smallest.name}; raise `tp` or `ep`, or use precision = "fp8"'
+                    f'{smallest.name}; raise `tp` or `ep`, or use precision = "fp8" or "int4"'
                 )
             may_fold = spec.fold and (spec.kv_transfer == "free" or shared.isdisjoint(servers))
             key = name, slowest, may_fold, Layout.of(own, site, with_leaves=True)
             if key not in alike:
-                roofline = Roofline(model, slowest, cache, spec.precision == "fp8", pool.tp, pool.ep)
+                roofline = Roofline(
+                    model, slowest, cache, weights.widened() if lacks_fp8 else weights, pool.tp, pool.ep
+                )
                 alike[key] = Steps(spec, pool, roofline, measured[name], site, own, may_fold=may_fold)
             replicas.append(Replica(name, own, alike[key], room // (model.layers * cache.gpu_bytes(pool.tp))))
     return replicas
-
-
-def _check_requests(spec: ServingJob, requests: list[Request], replicas: Sequence[Replica]) -> None:
-    for name in spec.pools:
-        capacity = min(replica.capacity_tokens for replica in replicas if replica.pool == name)
-        decodes = name == replicas[-1].pool
-        for number, request in enumerate(requests):
-            if (tokens := request.prompt_tokens + decodes * request.output_tokens) > capacity:
-                raise InputError(
-                    f"{name_request(spec, requests, number)} needs a KV cache of {tokens:,} tokens, but a TP group of "
-                    f"`{name}` has memory for {capacity:,}; raise its `tp` or `kv_memory`, or leave the request out"
-                )

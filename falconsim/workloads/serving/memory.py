@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from falconsim.scenario.gpus import Gpu
 from falconsim.scenario.models import Model
 from falconsim.scenario.serving import Pool
-from falconsim.workloads.training.parameters import attention, dense_blocks, mlp
+from falconsim.workloads.serving.weights import Weights
+from falconsim.workloads.training.parameters import attention, mlp
 from falconsim.workloads.training.plan import VALUE_BYTES
 
 USABLE_SHARE = 0.9
@@ -55,20 +56,22 @@ def hosted_experts(model: Model, ep: int) -> int:
     return -(-model.experts // ep)
 
 
-def weight_bytes(model: Model, pool: Pool, precision: str) -> int:
+def weight_bytes(model: Model, pool: Pool, weights: Weights) -> int:
     """On one GPU. Under expert parallelism experts are whole, the shared one too; otherwise TP splits them."""
     routed = model.layers - model.dense_layers if model.experts else 0
-    weights = (model.layers - routed) * sum(block.size for block in dense_blocks(model, "layer", pool.tp))
+    bits = model.layers * attention(model, pool.tp).size * weights.attention.bits
+    bits += (model.layers - routed) * mlp(model, model.mlp_width, pool.tp).size * weights.mlp.bits
     split = pool.tp if pool.ep == 1 else 1
     experts = hosted_experts(model, pool.ep) * mlp(model, model.expert_width, split).size
     shared = mlp(model, model.shared_expert_hidden, split).size
-    weights += routed * (attention(model, pool.tp).size + model.hidden * model.experts + experts + shared)
+    router = model.hidden * model.experts
+    bits += routed * (router * weights.attention.bits + experts * weights.experts.bits + shared * weights.shared.bits)
     words = -(-model.vocab // pool.tp) * model.hidden * (1 if model.tied_embeddings else 2)
-    return weights * PRECISION_BYTES[precision] + words * VALUE_BYTES
+    return round(bits / 8) + words * VALUE_BYTES
 
 
-def room_bytes(model: Model, pool: Pool, precision: str, gpu: Gpu) -> int:
+def room_bytes(model: Model, pool: Pool, weights: Weights, gpu: Gpu) -> int:
     """For the KV cache on one GPU; below 0 if the weights do not fit."""
     if pool.kv_memory_bytes is not None:
         return pool.kv_memory_bytes
-    return int(USABLE_SHARE * gpu.memory_bytes) - weight_bytes(model, pool, precision)
+    return int(USABLE_SHARE * gpu.memory_bytes) - weight_bytes(model, pool, weights)

@@ -28,6 +28,8 @@ class Send(NamedTuple):
 
     request: int
     tokens: int
+    window_tokens: int
+    """Those of them that the layers with a sliding window still hold when the prompt has been read."""
     is_first: bool
     is_last: bool
     room_step: int = NO_STEP
@@ -42,7 +44,7 @@ class Step(NamedTuple):
     awaited: tuple[int, ...]
     """Requests whose KV transfers it waits for: they join it, or free the memory that it needs."""
     sends: tuple[Send, ...]
-    """Those that go layer by layer while it runs."""
+    """Those that go layer by layer while it runs, or whole when it is over."""
 
 
 @dataclass
@@ -60,6 +62,7 @@ class Course:
 
     prefill: Stay
     decode: Stay | None = None
+    arrival_ps: int = 0
     cached_tokens: int = 0
     sent_tokens: int = 0
     room_step: int = NO_STEP

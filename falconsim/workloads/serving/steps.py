@@ -14,6 +14,7 @@ from falconsim.workloads.collectives.pieces import split
 from falconsim.workloads.dispatch.deepep import DeepEp
 from falconsim.workloads.dispatch.gate import Gate
 from falconsim.workloads.servers import Site
+from falconsim.workloads.serving.all_reduce import own_all_reduce
 from falconsim.workloads.serving.compute import Measured, Part, Roofline, scale
 from falconsim.workloads.serving.folding import can_fold, folded
 from falconsim.workloads.serving.memory import hosted_experts
@@ -142,7 +143,8 @@ class Steps:
         own = [share for count in tokens for share in split(count, self.pool.tp)]
         random = np.random.default_rng([self._site.seed, self.gpus[0], *tokens])
         visits = Gate(places, model.top_k, *groups, spec.expert_skew).draw(own, random)
-        deepep = DeepEp("normal" if prefills else "low-latency", model.hidden, spec.precision == "fp8", spec.channels)
+        sends_fp8 = roofline.weights.experts.fp8
+        deepep = DeepEp("normal" if prefills else "low-latency", model.hidden, sends_fp8, spec.channels)
         planned, most = deepep.plan(visits, self.gpus, self._site), max(tokens)
         experts_ps = roofline.experts_ps(int(visits.to_experts.sum(axis=0).max())) + roofline.shared_expert_ps(most)
         return [
@@ -153,8 +155,15 @@ class Steps:
         ]
 
     def _across_tp(self, op: str, tokens: int) -> Collective | None:
-        size_bytes = tokens * self.roofline.model.hidden * VALUE_BYTES
-        return Collective("tp", "layer", self._nccl.plan(op, size_bytes, self._layouts)) if self.pool.tp > 1 else None
+        if self.pool.tp == 1:
+            return None
+        spec, size_bytes = self._spec, tokens * self.roofline.model.hidden * VALUE_BYTES
+        asks_for_nccl = spec.all_reduce == "nccl" or (spec.algorithm, spec.protocol) != ("auto", "auto")
+        if op == "all-reduce" and not asks_for_nccl:
+            patterns = [own_all_reduce(size_bytes, layout) for layout in self._layouts]
+            if patterns[0] and all(patterns):
+                return Collective("tp", "layer", Planned(patterns[0], 0))
+        return Collective("tp", "layer", self._nccl.plan(op, size_bytes, self._layouts))
 
     def _fold(self, moves: list[Move]) -> list[Collective] | None:
         collectives = [move.collective for move in moves if move.collective]

@@ -87,6 +87,7 @@ class Writer:
         self._writers = [StepWriter(job, each.steps, each.gpus) for each in replicas]
         roofline = replicas[0].steps.roofline
         self._layers = roofline.model.layers
+        self._window = roofline.window
         self._pair_bytes = roofline.cache.reshard(replicas[0].steps.pool.tp, replicas[-1].steps.pool.tp)
         self._links: dict[tuple[int, int], Communicator] = {}
         self._patterns: dict[tuple[int, ...], Pattern] = {}
@@ -100,7 +101,7 @@ class Writer:
             else:
                 prefill = self._plan.courses[event.request].prefill
                 read = self._writers[prefill.seat.replica].ends[prefill.last_step]
-                self._send(event, (read,), self._layers, is_first=True)
+                self._send_all_layers(event, (read,))
             if isinstance(event, Send) or event.batch.size.prefills or len(self._writers[event.replica].ends) % 64 == 0:
                 poll()
                 if sum(len(writer.program.steps) for writer in self._writers) > MAX_PROGRAM_STEPS:
@@ -124,17 +125,27 @@ class Writer:
             writer.timeline.wait([writer.program.wait_until(step.arrival_ps)])
         if step.awaited:
             writer.timeline.wait(self._parts[request][2][step.replica] for request in step.awaited)
+        if self._spec.kv_transfer != "by-layer":
+            writer.write(step.batch)
+            for send in step.sends:
+                self._send_all_layers(send, writer.timeline.reached())
+            return
 
         def send_layer(layer: int, *, is_over: bool = False) -> None:
             """The last layer goes with the answer's first token, and so only when the step is over."""
             for send in step.sends:
                 if is_over == (send.is_last and layer == self._layers - 1):
-                    self._send(send, writer.timeline.reached(), 1, is_first=send.is_first and layer == 0)
+                    entries = send.window_tokens if self._window.covers(layer) else send.tokens
+                    self._send(send, writer.timeline.reached(), entries, is_first=send.is_first and layer == 0)
 
         writer.write(step.batch, send_layer if step.sends else None)
         send_layer(self._layers - 1, is_over=True)
 
-    def _send(self, send: Send, after: tuple[int, ...], layers: int, *, is_first: bool) -> None:
+    def _send_all_layers(self, send: Send, after: tuple[int, ...]) -> None:
+        entries = send.tokens * self._window.full_layers + send.window_tokens * self._window.layers
+        self._send(send, after, entries, is_first=send.is_first)
+
+    def _send(self, send: Send, after: tuple[int, ...], entries: int, *, is_first: bool) -> None:
         """The parts of one request go one after another."""
         course = self._plan.courses[send.request]
         assert course.decode
@@ -143,7 +154,7 @@ class Writer:
             gpus = self._replicas[src].gpus + self._replicas[dst].gpus
             self._links[src, dst] = self._job.communicator("kv", gpus, priority=self._spec.kv_priority)
         link, source, target = self._links[src, dst], self._writers[src], self._writers[dst]
-        pattern = self._pattern(course, send.tokens * layers, self._spec.kv_overhead_ps if is_first else 0)
+        pattern = self._pattern(course, entries, self._spec.kv_overhead_ps if is_first else 0)
         earlier = () if is_first else (self._parts[send.request][2][src],)
         sent = source.program.operate(link, pattern, after + earlier, name="kv cache")
         if send.room_step == NO_STEP:

@@ -23,6 +23,7 @@ SMALL_INTERFERENCE = {
     "jobs.0.rate": 1000,
     "jobs.0.output_tokens": 12,
     "jobs.0.kv_overhead": "0us",
+    "jobs.0.all_reduce": "nccl",
 }
 
 

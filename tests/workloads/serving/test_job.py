@@ -30,7 +30,7 @@ def test_one_request_takes_its_layers_measured_times(tmp_path):
 
 
 def test_one_request_pays_for_its_all_reduces_and_its_transfer():
-    result = serve(**APART, kv_transfer="at-end")
+    result = serve(**APART, kv_transfer="at-end", all_reduce="nccl")
     (row,) = result.requests().itertuples()
     all_reduces = 2 * DENSE["layers"] + 1
     for tokens, network_ps in (64, row.ttft_network_ps - row.kv_ps), (1, row.tpot_network_ps):
@@ -43,7 +43,7 @@ def test_one_request_pays_for_its_all_reduces_and_its_transfer():
     assert row.end_ps == result.summary["simulated_time_ps"]
 
 
-@pytest.mark.parametrize("transfer", ["by-layer", "at-end"])
+@pytest.mark.parametrize("transfer", ["by-chunk", "by-layer", "at-end"])
 @pytest.mark.parametrize(
     ("model", "src", "dst", "values"),
     [
@@ -103,7 +103,7 @@ def test_every_token_is_computed_once_within_the_budget():
     assert 0 <= padding <= 8
 
 
-@pytest.mark.parametrize("transfer", ["by-layer", "at-end", "free"])
+@pytest.mark.parametrize("transfer", ["by-chunk", "by-layer", "at-end", "free"])
 def test_memory_is_never_overdrawn(transfer):
     pool = {"kv_memory": 500 * DENSE["layers"] * 1024}
     result = serve(**BUSY, prefill=pool, decode=pool, kv_transfer=transfer, kv_overhead="10us")
