@@ -71,7 +71,7 @@ def read_requests(
     What follows the last one that is kept is not looked at.
     """
     reader = _Reader(path, time_unit, columns)
-    listed = _in_order(path, reader.read(read_text(path, 8 * MAX_FILE_BYTES)))
+    listed = reader.read(read_text(path, 8 * MAX_FILE_BYTES))
     requests = list(islice(listed, skip, skip + (count or MAX_REQUESTS + 1)))
     if not requests:
         raise InputError(f"{path}: has no requests" + (f" after the first {skip:,}; lower `skip`" if skip else ""))
@@ -95,20 +95,6 @@ def read_requests(
     ]
 
 
-def _in_order(path: Path, requests: Iterator[Request]) -> Iterator[Request]:
-    """Check the order of the requests that have times of their own."""
-    before = Request(0, 0, 0)
-    for request in requests:
-        if request.follows is None:
-            if request.arrival_ps < before.arrival_ps:
-                raise InputError(
-                    f"{path}:{request.line}: its time goes backwards from that of line {before.line}; "
-                    "sort the rows by time"
-                )
-            before = request
-        yield request
-
-
 class _Reader:
     """Reads one trace, and keeps what its earlier rows tell about later ones."""
 
@@ -124,15 +110,23 @@ class _Reader:
         """Whether the blocks were made here, from the trace's token ids."""
 
     def read(self, text: str) -> Iterator[Request]:
+        """Yield the requests, which must be in order of time unless they are listed by session."""
+        before = Request(0, 0, 0)
         is_json = re.match(r"(\s*#.*\n)*\s*[{\[]", text)
         for request in self._read_json_lines(text) if is_json else self._read_table(text):
+            if request.arrival_ps < before.arrival_ps and not self._sessions:
+                raise InputError(
+                    f"{self._path}:{request.line}: its time goes backwards from that of line {before.line}; "
+                    "sort the rows by time"
+                )
+            before = request
             self._count += 1
             yield request
 
     def check_unit(self, requests: list[Request]) -> None:
         """Refuse times that have Mooncake's name for milliseconds, but look like seconds."""
         fractional = next((each for each in requests if each.arrival_ps % MS), None)
-        span_ps = requests[-1].arrival_ps - requests[0].arrival_ps
+        span_ps = max(each.arrival_ps for each in requests) - min(each.arrival_ps for each in requests)
         if self._assumes_ms and fractional and span_ps < _LONG_GAP_PS * (len(requests) - 1):
             raise InputError(
                 f"{self._path}:{fractional.line}: its timestamp has a fraction, so the times could be seconds "

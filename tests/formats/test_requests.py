@@ -66,6 +66,11 @@ def test_the_block_size_follows_from_the_lengths(tmp_path, hashes, size):
     assert read_requests(saved(tmp_path, text))[0].block_tokens == size
 
 
+def test_a_trace_may_be_listed_by_session(tmp_path):
+    text = json_lines(mooncake(0, session_id=1), mooncake(9, session_id=1), mooncake(4, session_id=2))
+    assert [each.arrival_ps for each in read_requests(saved(tmp_path, text))] == [0, 9 * MS, 4 * MS]
+
+
 def test_llmservingsims_sessions(tmp_path):
     turn = {"input_toks": 40, "output_toks": 2, "input_tok_ids": list(range(40)), "tool_duration_ns": 9}
     text = json_lines({"session_id": "a", "arrival_time_ns": 5, "sub_requests": [turn, turn]})
