@@ -113,6 +113,9 @@ def _vary_transport(draw, tables):
         [{}, {}, {"byte_counter": "30kB", "notice_gap": "20us"}, {"decrease_period": 0, "min_rate": "50Mbps"}]
     )
     network |= draw.choice([{}] * 8 + [{"congestion_state": "per-operation"}, {"reorder_window": "3us"}])
+    if tables.get("fidelity") == "draft":  # These would make it run exactly.
+        network["dcqcn"] = {}
+        network.pop("loss_rate", None)
     for job in tables["jobs"]:
         if job["kind"] in ("collective", "training", "custom") and draw.random() < 0.4:
             job["buffer_size"] = draw.choice(["64KiB", "256KiB"])

@@ -22,11 +22,18 @@ NIC_TIMEOUT_PS = 4_096_000 << 20
 """What NCCL asks of its NIC: 4.096 us x 2^20, or 4.3 s. The timer backs off to no more than this."""
 PATIENCE_PS = 8 * NIC_TIMEOUT_PS
 """NCCL also asks for seven retries, so its NIC gives up after so long without progress."""
+_WAKEFUL_TIMEOUTS = 64
 
 
 @inlined
 def _go_back(tx: Tx) -> None:
     tx.next = tx.requested = tx.acked
+
+
+@inlined
+def _has_backed_off(tx: Tx) -> bool:
+    """Return whether the flow has waited so long that its timer sleeps until the deadline."""
+    return tx.waited_ps > _WAKEFUL_TIMEOUTS * tx.timeout_ps
 
 
 @inlined
@@ -85,6 +92,8 @@ def _take_ack(net: Net, f: int, p: int) -> None:
     if tx.requests and packet.flags & WANTS_ACK:
         tx.requests -= 1
     if tx.timeout_ps and (tx.acked + tx.delivered > acked + delivered or (net.rules.counts_acks and tx.lost > lost)):
+        if _has_backed_off(tx):
+            set_flow_timer(net, f, net.clock.now_ps + tx.timeout_ps, TIMEOUT)
         tx.timeouts = 0
         tx.retries = 0
         tx.waited_ps = 0
@@ -162,7 +171,7 @@ def _retry(net: Net, f: int) -> None:
 def time_out(net: Net, f: int) -> int:
     """Returns the port to serve, or NONE.
 
-    The timer is never set past any deadline that the flow could get, so when it fires early makes no difference.
+    Some timer always fires by any deadline that the flow could get, so when one fires early makes no difference.
     """
     tx, now_ps = net.tx[f], net.clock.now_ps
     if tx.requested <= tx.acked and (tx.credit_bytes > 0 or tx.acked == tx.packets):
@@ -173,5 +182,6 @@ def time_out(net: Net, f: int) -> int:
     overdue = now_ps >= tx.deadline_ps
     if overdue:
         _retry(net, f)
-    set_flow_timer(net, f, min(tx.deadline_ps, now_ps + tx.timeout_ps), TIMEOUT)
+    next_ps = tx.deadline_ps if _has_backed_off(tx) else min(tx.deadline_ps, now_ps + tx.timeout_ps)
+    set_flow_timer(net, f, next_ps, TIMEOUT)
     return tx.port if overdue and tx.state == READY else NONE
