@@ -17,7 +17,13 @@ fail() {
     exit 2
 }
 
-ranks=${SLURM_NTASKS:-$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)}
+# nproc obeys OpenMP's variables, which limit threads and say nothing of ranks.
+count_cores() (
+    unset OMP_NUM_THREADS OMP_THREAD_LIMIT
+    nproc 2>/dev/null || getconf _NPROCESSORS_ONLN
+)
+
+ranks=${SLURM_NTASKS:-$(count_cores)}
 case ${1:-} in
 -n | -np)
     [ $# -ge 2 ] || fail "-n needs a number of ranks"

@@ -4,6 +4,7 @@ The names in `__all__` are the public API. Every submodule but `plugin` is priva
 """
 
 import importlib as _importlib
+import os as _os
 import typing as _typing
 
 from falconsim._version import VERSION as __version__
@@ -45,6 +46,10 @@ __all__ = [
     "verify",
     "write_report",
 ]
+
+# In a checkout that has lost its links, kernels/ and topologies/ are found beside this package.
+if not _os.access(f"{__path__[0]}/kernels/__init__.py", _os.F_OK):
+    __path__.append(__path__[0].rpartition(_os.sep)[0])
 
 # Imported on first use, so that `falconsim --help` does not wait for Numba.
 _HOMES = {
