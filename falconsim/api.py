@@ -1,5 +1,8 @@
 """Simulating from Python. Under mpirun every rank makes the same call, and gets the same value or error."""
 
+import inspect
+import numbers
+import reprlib
 from collections.abc import Callable
 from functools import partial
 from os import PathLike
@@ -39,15 +42,19 @@ def simulate(
     started, all operations, and the simulated time in ps. A run that cannot finish raises `SimulationError`, whose
     `partial` holds the results so far. `ranks` starts so many MPI ranks for this run, unless a launcher already has.
     """
-    shortcuts = Shortcuts(
-        monolithic, reuse, prune, fast_forward, None if cache is None else Path(cache), cache_limit_bytes
-    )
+    _check_switches(monolithic=monolithic, reuse=reuse, prune=prune, fast_forward=fast_forward)
+    check_amount("cache_limit_bytes", cache_limit_bytes)
+    check_progress(progress, "started", "operations", "now_ps")
+    if cache_limit_bytes is None:
+        cache_limit_bytes = Shortcuts.cache_limit_bytes
+    shortcuts = Shortcuts(monolithic, reuse, prune, fast_forward, cache_folder(cache), cache_limit_bytes)
     work = partial(_simulate, scenario, shortcuts)
     return run_in_subprocess(ranks, work, progress) if must_start(ranks) and ranks else together(lambda: work(progress))
 
 
 def verify(scenario: Scenario, *, reuse: bool = True, prune: bool = True, fast_forward: bool = True) -> str | None:
     """Run with short cuts and without. Returns the first difference, or None if there is none."""
+    _check_switches(reuse=reuse, prune=prune, fast_forward=fast_forward)
     shortcuts = Shortcuts(reuse=reuse, prune=prune, fast_forward=fast_forward)
     return together(
         lambda: difference(run_on_all(scenario, shortcuts), run_on_all(scenario, Shortcuts(monolithic=True)))
@@ -59,12 +66,53 @@ def explain(scenario: Scenario) -> dict[str, Any]:
     return together(lambda: explanation(run_on_all(scenario, Shortcuts(explain=True))))
 
 
+def check_progress(progress: object, *arguments: str) -> None:
+    """Refuse a `progress` that could not be called with these arguments."""
+    if progress is None:
+        return
+    wanted = f"`progress` should be None or a function of ({', '.join(arguments)})"
+    if not callable(progress):
+        raise InputError(f"{wanted}, not {reprlib.repr(progress)}")
+    try:
+        signature = inspect.signature(progress)
+    except (TypeError, ValueError):  # Some built-in functions do not tell their arguments.
+        return
+    try:
+        signature.bind(*arguments)
+    except TypeError:
+        raise InputError(f"{wanted}, but this one takes {signature}") from None
+
+
+def check_amount(name: str, amount: Any) -> None:
+    """Refuse an argument that is neither None nor a number of at least 0."""
+    is_number = isinstance(amount, numbers.Real) and not isinstance(amount, bool)
+    if amount is not None and not (is_number and amount >= 0):
+        raise InputError(f"`{name}` should be a number of at least 0, not {reprlib.repr(amount)}")
+
+
+def cache_folder(cache: object) -> Path | None:
+    """Return the folder that the argument `cache` names."""
+    if cache is None:
+        return None
+    if not isinstance(cache, str | PathLike):
+        raise InputError(f"`cache` should be None or the path of a folder, not {reprlib.repr(cache)}")
+    return Path(cache)
+
+
+def _check_switches(**switches: object) -> None:
+    """Refuse a value such as "no", which Python would take for True."""
+    for name, value in switches.items():
+        if value not in (True, False, None):
+            raise InputError(f"`{name}` should be True or False, not {reprlib.repr(value)}")
+
+
 def quiet(_: Status) -> None:
     pass
 
 
 def in_three_figures(progress: Callable[[int, int, int], None] | None) -> Progress:
     """For a caller's function of the operations started, all operations and the simulated time."""
+    check_progress(progress, "started", "operations", "now_ps")
     return quiet if progress is None else lambda status: progress(status.started, status.operations, status.now_ps)
 
 

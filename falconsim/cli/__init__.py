@@ -41,11 +41,15 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
     """An exact, parallel, packet-level network simulator for LLM training."""
+    from falconsim.files import reading_once
+
+    context.with_resource(reading_once())
 
 
 def execute(arguments: Sequence[str]) -> int:

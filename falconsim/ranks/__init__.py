@@ -3,13 +3,17 @@
 import functools
 import traceback
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from falconsim.errors import InputError, SimulationError
 from falconsim.ranks.workers import Workers, obey, wait_until
 from falconsim.ranks.world import World, world
+
+if TYPE_CHECKING:
+    from falconsim.files import Inputs
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -58,8 +62,9 @@ def lead(work: Callable[[], T]) -> T | None:
     """Do the work on rank 0. The others carry out the tasks that it gives them meanwhile, and return None."""
     ranks = world()
     if ranks.size == 1:
-        return work()
-    with _leading(_ALONE if ranks.rank else Workers(ranks)):
+        with _reading_once():
+            return work()
+    with _reading_once(), _leading(_ALONE if ranks.rank else Workers(ranks)):
         if ranks.rank:
             with or_abort(ranks):
                 obey(ranks)
@@ -75,7 +80,8 @@ def together(work: Callable[[], T]) -> T:
     """Do as `lead` does, but give every rank the value or the error, so that a script stays in step."""
     ranks = world()
     if ranks.size == 1 or _workers.get():
-        return work()
+        with _reading_once():
+            return work()
     value: Any = None
     error: Exception | None = None
     try:
@@ -106,9 +112,10 @@ def spread(work: Callable[[Item, Callable[[], None]], T], items: Iterable[Item],
                 if (item := next(waiting, None)) is not None:
                     others.assign(rank, functools.partial(_work_on, item), done)
 
-    with or_abort(others.world), _leading(_ALONE):
+    with or_abort(others.world), _leading(_ALONE), _reading_once() as inputs:
+        files = inputs.to_share()
         for rank in range(1, others.size):
-            others.assign(rank, functools.partial(_take_work, work))
+            others.assign(rank, functools.partial(_take_work, work, files))
         while others.is_busy:
             wait_until(others.poll)
         attend()
@@ -119,9 +126,18 @@ def spread(work: Callable[[Item, Callable[[], None]], T], items: Iterable[Item],
             wait_until(others.poll)
 
 
-def _take_work(work: Any) -> None:
-    """Keep the function that this rank is to apply to each item."""
+def _reading_once() -> AbstractContextManager["Inputs"]:
+    """Import the reader of files only now, so that `falconsim --help` does not wait for Pydantic."""
+    from falconsim.files import reading_once
+
+    return reading_once()
+
+
+def _take_work(work: Any, files: dict[Path, bytes]) -> None:
+    """Keep the function that this rank is to apply to each item, and the files as rank 0 read them."""
     _work[:] = [work]
+    with _reading_once() as inputs:
+        inputs.adopt(files)
 
 
 def _work_on(item: Any) -> Any:

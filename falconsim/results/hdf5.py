@@ -1,9 +1,11 @@
 """The result file: a group for each table of a record, and a compressed dataset for each column."""
 
+import errno
 import io
 import json
+import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, get_type_hints
 
@@ -25,14 +27,20 @@ _TABLES = {
 _FILTERS = {"compression": "gzip", "compression_opts": 1, "shuffle": True, "fletcher32": True}
 _CHUNK_ROWS = 2**16
 _STEPS_AT_ONCE = 2**22
+_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 
-def encode(record: Record) -> bytes:
-    """The file's content. HDF5 writes to memory, since it cannot recover from a full disk."""
+def encode(record: Record, origin: str = "") -> bytes:
+    """The file's content. HDF5 writes to memory, since it cannot recover from a full disk.
+
+    `origin` is a sweep's account of what the result was made from.
+    """
     content = io.BytesIO()
     with h5py.File(content, "w", libver=("v110", "v110")) as file:
         file.attrs.update(format=FORMAT, format_version=FORMAT_VERSION, falconsim_version=record.about.version)
         _put_text(file, "scenario", record.scenario_json)
+        if origin:
+            _put_text(file, "origin", origin)
         _put_text(file, "about", json.dumps(_spell_out(record.about), default=lambda number: number.tolist()))
         for table, columns in (
             {table: getattr(record, table) for table in _TABLES} | {"compute": record.compute()}
@@ -45,20 +53,36 @@ def encode(record: Record) -> bytes:
 
 def read(path: Path) -> Record:
     """If the outcomes are many, the file stays open, and they are read as they are needed."""
-    try:
-        path.open("rb").close()
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}); check the path") from None
-    with _reading(path):
-        file = h5py.File(path, "r", locking=False) if h5py.is_hdf5(path) else None
-        if file is None or file.attrs.get("format") != FORMAT:
-            raise InputError(f"{path}: is not a falconsim result; make one with `falconsim run SCENARIO -o OUT.h5`")
-        if (found := int(file.attrs["format_version"])) > FORMAT_VERSION:
-            raise InputError(
-                f"{path}: was written by a newer falconsim ({file.attrs.get('falconsim_version')}) in format {found}; "
-                f"this one ({VERSION}) reads up to format {FORMAT_VERSION}, so upgrade it"
-            )
-        return _get_record(file, path)
+    with _reading(path), ExitStack() as opened:
+        file = _open(path, opened)
+        record = _get_record(file, path)
+        if not _is_read_whole(file["steps/ps"]):
+            weakref.finalize(record.steps_ps, opened.pop_all().close)
+        return record
+
+
+def read_origin(path: Path) -> tuple[str, str]:
+    """Return the origin that `encode` was given, and the scenario's JSON."""
+    with _reading(path), ExitStack() as opened:
+        file = _open(path, opened)
+        origin = file["origin"][:].tobytes().decode() if "origin" in file else ""
+        return origin, _get_scenario(file)
+
+
+def _open(path: Path, opened: ExitStack) -> h5py.File:
+    """Open a result through a Python file. HDF5 would refuse a path that is already open with other options."""
+    stream = opened.enter_context(path.open("rb"))
+    file = None
+    if stream.read(len(_SIGNATURE)) == _SIGNATURE or h5py.is_hdf5(path):
+        file = opened.enter_context(h5py.File(stream, "r", locking=False))
+    if file is None or file.attrs.get("format") != FORMAT:
+        raise InputError(f"{path}: is not a falconsim result; make one with `falconsim run SCENARIO -o OUT.h5`")
+    if (found := int(file.attrs["format_version"])) > FORMAT_VERSION:
+        raise InputError(
+            f"{path}: was written by a newer falconsim ({file.attrs.get('falconsim_version')}) in format {found}; "
+            f"this one ({VERSION}) reads up to format {FORMAT_VERSION}, so upgrade it"
+        )
+    return file
 
 
 def decode(content: bytes) -> Record:
@@ -92,7 +116,12 @@ def _reading(path: Path) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (OSError, KeyError, ValueError, TypeError, RuntimeError):
+    except (OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError) as error:
+        # An invalid argument is a seek to an address that a damaged file gave.
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            raise InputError(f"{path}: cannot be read ({error.strerror}); check the path") from None
+        if "already open for write" in str(error):
+            raise InputError(f"{path}: is open for writing in another program; close it there") from None
         raise InputError(f"{path}: is damaged or cut short; copy it again, or run its scenario again") from None
 
 
@@ -138,9 +167,13 @@ def _put_steps(file: h5py.File, record: Record) -> None:
     _put(file, "outcomes/steps", np.array(lengths, np.int64))
 
 
+def _is_read_whole(steps: h5py.Dataset) -> bool:
+    return len(steps) <= 8 * _STEPS_AT_ONCE
+
+
 def _steps_reader(file: h5py.File, path: Path) -> Callable[[int], Column]:
     first, dataset = offsets(file["outcomes/steps"][:]), file["steps/ps"]
-    if len(dataset) <= 8 * _STEPS_AT_ONCE:
+    if _is_read_whole(dataset):
         steps = dataset[:]
         return lambda outcome: steps[first[outcome] : first[outcome + 1]]
 

@@ -5,6 +5,7 @@ import re
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -16,8 +17,9 @@ from falconsim.results.fabric import Inventory, Wiring
 from falconsim.results.fidelity import EXACT, fidelity_of
 from falconsim.results.result import Result, open_result
 from falconsim.results.seeds import SEED_KEYS, half_interval
-from falconsim.results.sweep_index import FINISHED, NOT_RUN, Entry, read_index
+from falconsim.results.sweep_index import FINISHED, NAME, NOT_RUN, Entry, read_index
 from falconsim.scenario.spelling import spell_quantity
+from falconsim.units import parse_bytes, parse_rate, parse_time
 
 Axis = tuple[str, ...]
 """Keys whose values vary together."""
@@ -38,6 +40,10 @@ class Run:
     """The summary, with the first job's figures among its own."""
     inventory: Inventory | None = None
     open: Callable[[], Result] | None = None
+    name: str = ""
+    """What the user called its point, if anything."""
+    implied: frozenset[str] = frozenset()
+    """The keys of its values that only other points give."""
 
     @property
     def seed(self) -> tuple[str | None, ...]:
@@ -98,6 +104,17 @@ class Study:
         """Such as "rail, spines 16, spray"."""
         return ", ".join(self._describe_axis(values, axis) for axis in axes)
 
+    def is_described(self, setting: Setting) -> bool:
+        """Return whether a setting's label tells nothing but values: it has no name, and is not marked as a draft."""
+        return not setting.runs[0].name and setting.label in (
+            self.describe(setting.values, self.axes),
+            self.describe(setting.values, self.given_axes(setting)),
+        )
+
+    def given_axes(self, setting: Setting) -> list[Axis]:
+        """Return the axes to which a setting's own point gave a value."""
+        return [axis for axis in self.axes if not setting.runs[0].implied.issuperset(axis)]
+
     def spelt_keys(self, axis: Axis) -> Axis:
         """Any one of its keys tells an axis's values apart. One whose values speak for themselves is enough."""
         return next(((key,) for key in axis if key in self._wordy_keys), axis[:_KEYS_SPELT])
@@ -105,7 +122,7 @@ class Study:
     def _describe_axis(self, values: Mapping[str, str], axis: Axis) -> str:
         given = [(key, values[key]) for key in self.spelt_keys(axis) if key in values]
         words = (value if self._is_word(value) else f"{self.short(key)} {value}" for key, value in given)
-        return ", ".join(words) or f"{self.short(axis[0])} default"
+        return ", ".join(words) or f"{self.short(axis[0])} not set"
 
     def _is_word(self, value: str) -> bool:
         return value[:1].isalpha() and value not in _VAGUE_WORDS and self._keys_with_value[value] == 1
@@ -135,7 +152,7 @@ def read_study(folder: Path) -> Study:
     if not folder.is_dir():
         raise InputError(f"{folder}: is not a folder; name one that `falconsim sweep` wrote")
     if (entries := read_index(folder)) is not None:
-        runs = [_run_of_entry(folder, entry) for entry in entries]
+        runs = _fill_in([_run_of_entry(folder, entry) for entry in entries])
     else:
         paths = sorted(path for path in folder.glob("*.h5") if ".partial" not in path.name)
         runs = [_run_of(partial(open_result, path)) for path in paths]
@@ -150,13 +167,46 @@ def _held(result: Result) -> Callable[[], Result]:
 
 def _run_of_entry(folder: Path, entry: Entry) -> Run:
     """The file counts for more than the list, which may be a moment behind it."""
-    values, path = {"scenario": entry.scenario} | _flatten(entry.values), folder / Path(entry.file).name
+    values = {"scenario": entry.scenario} | _flatten(entry.values)
+    values.pop(NAME, None)
+    name = str(entry.values.get(NAME, ""))
+    path = folder / Path(entry.file).name
     if not path.is_file() and entry.status != FINISHED:
-        return Run(values, entry.status, entry.message)
+        return Run(values, entry.status, entry.message, name=name)
     try:
-        return _run_of(partial(open_result, path), values)
+        return replace(_run_of(partial(open_result, path), values), name=name)
     except InputError as error:
-        return Run(values, NOT_RUN, str(error))
+        return Run(values, NOT_RUN, str(error), name=name)
+
+
+def _fill_in(runs: Sequence[Run]) -> list[Run]:
+    """Give each run the values that its scenario had for the keys that only other points set."""
+
+    def apart_from_seed(run: Run) -> tuple[tuple[str, str], ...]:
+        return tuple(item for item in run.values.items() if item[0] not in SEED_KEYS)
+
+    keys = dict.fromkeys(key for run in runs for key in run.values if key not in SEED_KEYS)
+    found: dict[object, dict[str, str]] = {}
+    for run in runs:
+        missing = [key for key in keys if key not in run.values]
+        if missing and run.open and apart_from_seed(run) not in found:
+            whole = _flatten(json.loads(run.open()._record.scenario_json))
+            found[apart_from_seed(run)] = {key: whole[key] for key in missing if key in whole}
+    spellings = {(key, _meaning(value)): value for run in runs for key, value in run.values.items()}
+    filled = []
+    for run in runs:
+        own = found.get(apart_from_seed(run), {})
+        values = run.values | {key: spellings.get((key, _meaning(value)), value) for key, value in own.items()}
+        filled.append(replace(run, values=values, implied=frozenset(keys.keys() - run.values.keys())))
+    return filled
+
+
+def _meaning(value: str) -> object:
+    """Return something that is equal for two spellings of one amount, such as 1 and 1.0, or 1ms and 1000us."""
+    for parse in (float, parse_bytes, parse_rate, parse_time):
+        with suppress(ValueError):
+            return parse(value)
+    return value.casefold()
 
 
 def _run_of(opener: Callable[[], Result], values: dict[str, str] | None = None) -> Run:
@@ -181,22 +231,46 @@ def fold(runs: Sequence[Run]) -> Study:
     keys = tuple(key for key in _differing([run.values for run in runs]) if key not in SEED_KEYS)
     groups = defaultdict[tuple[str | None, ...], list[Run]](list)
     for run in runs:
-        groups[tuple(map(run.values.get, keys))].append(run)
-    axes = defaultdict[tuple[int, ...], list[str]](list)
-    for key, column in zip(keys, zip(*groups, strict=True), strict=True):
-        numbers = dict[str | None, int]()
-        axes[tuple(numbers.setdefault(value, len(numbers)) for value in column)].append(key)
+        groups[run.name, *map(run.values.get, keys)].append(run)
     settings = tuple(Setting("", group[0].values, tuple(group)) for group in groups.values())
-    study = Study(settings, keys, tuple(map(tuple, axes.values())))
-    labelled = (
-        replace(setting, label=study.describe(setting.values, study.axes) or "All runs") for setting in settings
-    )
-    return _mark_drafts(replace(study, settings=tuple(labelled)))
+    axes = defaultdict[tuple[int, ...], list[str]](list)
+    for key in keys:
+        numbers = dict[str | None, int]()
+        column = (setting.values.get(key) for setting in settings)
+        axes[tuple(numbers.setdefault(value, len(numbers)) for value in column)].append(key)
+    return _mark_drafts(_label(Study(settings, keys, tuple(map(tuple, axes.values())))))
+
+
+def _label(study: Study) -> Study:
+    """Label each setting by what its own point gave, or by all its values where that would not tell it apart."""
+    namesakes = defaultdict[str, list[Mapping[str, str]]](list)
+    for setting in study.settings:
+        namesakes[setting.runs[0].name].append(setting.values)
+    varying = {name: set(_differing(values)) for name, values in namesakes.items()}
+
+    def brief(setting: Setting) -> str:
+        name = setting.runs[0].name
+        if not name:
+            return study.describe(setting.values, study.given_axes(setting))
+        axes = [axis for axis in study.axes if varying[name].intersection(axis)]
+        return ", ".join(filter(None, [name, study.describe(setting.values, axes)]))
+
+    labels = [brief(setting) for setting in study.settings]
+    uses = Counter(labels)
+    settings = []
+    for setting, label in zip(study.settings, labels, strict=True):
+        if not label or (uses[label] > 1 and not setting.runs[0].name):
+            label = study.describe(setting.values, study.axes) or "All runs"
+        settings.append(replace(setting, label=label))
+    return replace(study, settings=tuple(settings))
 
 
 def _tell_apart(runs: Sequence[Run]) -> list[Run]:
     """A run that is given twice counts once. Equal values with other results, as after a file changed, are numbered."""
-    distinct = {(tuple(run.values.items()), (run.figures or {}).get("digest"), run.fidelity): run for run in runs}
+    distinct = {
+        ((run.name, frozenset(run.values.items())), (run.figures or {}).get("digest"), run.fidelity): run
+        for run in runs
+    }
     seen, numbered = Counter[object](), []
     for (values, *_), run in distinct.items():
         seen[values] += 1

@@ -12,6 +12,8 @@ from falconsim.files import read_bytes
 from falconsim.results.output import write_whole
 
 INDEX = "points.json"
+NAME = "name"
+"""Among a point's values, this key holds its label and sets nothing in the scenario."""
 FINISHED, FAILED, TIMED_OUT, REFUSED, NOT_RUN = "finished", "failed", "timed out", "bad input", "not run"
 
 

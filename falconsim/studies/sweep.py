@@ -2,16 +2,18 @@
 
 import functools
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from falconsim import pipeline
-from falconsim.api import run_model
+from falconsim.api import cache_folder, check_amount, run_model
 from falconsim.engine.model import Model, Progress
 from falconsim.errors import InputError, SimulationError
+from falconsim.files import reading_once
 from falconsim.pipeline import Shortcuts
 from falconsim.ranks import spread, together, verdict
 from falconsim.results.hdf5 import encode
@@ -20,7 +22,8 @@ from falconsim.results.result import Result, open_result
 from falconsim.results.sweep_index import FAILED, FINISHED, REFUSED, TIMED_OUT
 from falconsim.scenario.overrides import Overrides
 from falconsim.scenario.scenario import Scenario
-from falconsim.studies.sweep_points import Point, find_points, key_of, named_files
+from falconsim.studies.sweep_origin import DAMAGED, origin_of, why_outdated
+from falconsim.studies.sweep_points import Point, check_same_files, find_points, key_of, words_of
 from falconsim.studies.sweep_table import Row, Tables, TableWriter, result_columns
 
 if TYPE_CHECKING:
@@ -39,6 +42,14 @@ class Ending(NamedTuple):
     content: bytes | None = None
 
 
+class Order(NamedTuple):
+    """A point, ready to be sent to the rank that runs it."""
+
+    name: str
+    given: Scenario | Model
+    origin: str
+
+
 def sweep(
     scenarios: AnyPath | Sequence[AnyPath],
     folder: AnyPath,
@@ -51,7 +62,8 @@ def sweep(
     import pandas as pd
 
     paths = [Path(scenarios)] if isinstance(scenarios, str | PathLike) else [Path(path) for path in scenarios]
-    shortcuts = Shortcuts(cache=None if cache is None else Path(cache))
+    check_amount("time_limit_s", time_limit_s)
+    shortcuts = Shortcuts(cache=cache_folder(cache))
     tables = together(lambda: run_sweep(find_points(paths, overrides), Path(folder), shortcuts, time_limit_s))
     return pd.DataFrame(tables.points)
 
@@ -70,11 +82,11 @@ def run_sweep(
     points = [replace(point, name=names[key_of(point.name)]) for point in points]
     runnable = {point.name: point for point in points if point.name}
     writer = TableWriter(folder, points)
-    for name in runnable:
-        if earlier := _earlier(folder / name):
-            writer.enter(name, earlier.status, earlier.message, earlier.columns)
+    reasons = _enter_stored(runnable, folder, writer)
     if writer.ended:
         tell(f"{len(writer.ended):,} of {len(runnable):,} points are in {folder} already")
+    for reason, count in reasons.items():
+        tell(f"{count:,} of {len(runnable):,} points run again, since {reason}")
     writer.write()
 
     def keep(ending: Ending) -> None:
@@ -101,6 +113,32 @@ def _make_folder(folder: Path) -> None:
     check_writable(folder / "summary.csv")
 
 
+def _enter_stored(runnable: Mapping[str, Point], folder: Path, writer: TableWriter) -> Counter[str]:
+    """Enter the points whose stored results still hold. Return how many others were stored, by why they run again."""
+    stored = sorted((path for path in folder.glob("*.h5") if ".partial" not in path.name), key=_written_at)
+    superseded = {words_of(path.name): path for path in stored if path.name not in runnable}
+    reasons = Counter[str]()
+    with reading_once() as inputs:
+        for name, point in runnable.items():
+            path = folder / name
+            if not path.exists():
+                if earlier := superseded.get(words_of(name)):
+                    reasons[why_outdated(earlier, point, inputs) or "the scenario or its files have changed"] += 1
+            elif reason := why_outdated(path, point, inputs):
+                reasons[reason] += 1
+                if reason != DAMAGED:
+                    path.unlink()  # The report must not take it for the point's result in the meantime.
+            elif ending := _earlier(path):
+                writer.enter(name, ending.status, ending.message, ending.columns)
+            else:
+                reasons[DAMAGED] += 1
+    return reasons
+
+
+def _written_at(path: Path) -> int:
+    return path.lstat().st_mtime_ns
+
+
 def _earlier(path: Path) -> Ending | None:
     try:
         return _finished(path.name, open_result(path))
@@ -116,28 +154,34 @@ def _title(point: Point) -> str:
     return " ".join([point.path.name, *(f"{key}={value}" for key, value in point.values.items())])
 
 
-def _orders(points: Sequence[Point], keep: Callable[[Ending], None]) -> Iterator[tuple[str, Scenario | Model]]:
-    """Only rank 0 reads files, so it builds the points that name any. The others are built where they run."""
+def _orders(points: Sequence[Point], keep: Callable[[Ending], None]) -> Iterator[Order]:
     for point in points:
-        assert isinstance(point.scenario, Scenario)
         try:
-            order = pipeline.prepare(point.scenario) if any(named_files(point.scenario)) else point.scenario
+            order = _order(point)
         except Exception as error:
             keep(_ended_by(point.name, error))
         else:
-            yield point.name, order
+            yield order
 
 
-def _run_point(
-    shortcuts: Shortcuts, limit_s: float | None, order: tuple[str, Scenario | Model], attend: Callable[[], None]
-) -> Ending:
-    name, given = order
+def _order(point: Point) -> Order:
+    """Only rank 0 reads files, so it builds the points that name any. The others are built where they run."""
+    assert isinstance(point.scenario, Scenario)
+    if not point.files:
+        return Order(point.name, point.scenario, origin_of(point, {}))
+    with reading_once() as inputs, inputs.noting() as digests:
+        model = pipeline.prepare(point.scenario)
+    check_same_files(point)
+    return Order(point.name, model, origin_of(point, digests))
+
+
+def _run_point(shortcuts: Shortcuts, limit_s: float | None, order: Order, attend: Callable[[], None]) -> Ending:
     try:
-        model = pipeline.prepare(given) if isinstance(given, Scenario) else given
+        model = pipeline.prepare(order.given) if isinstance(order.given, Scenario) else order.given
         result = run_model(model, shortcuts, _timer(limit_s, attend))
-        return _finished(name, result)._replace(content=encode(result._record))
+        return _finished(order.name, result)._replace(content=encode(result._record, order.origin))
     except Exception as error:
-        return _ended_by(name, error)
+        return _ended_by(order.name, error)
 
 
 def _timer(limit_s: float | None, attend: Callable[[], None]) -> Progress:

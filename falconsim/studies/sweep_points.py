@@ -4,17 +4,22 @@ import functools
 import glob
 import hashlib
 import itertools
+import json
 import math
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
+from pydantic.fields import FieldInfo
 
-from falconsim._version import VERSION
+from falconsim._version import RESULTS_REVISION
 from falconsim.errors import InputError
+from falconsim.files import Inputs, reading_once
+from falconsim.results.sweep_index import INDEX, NAME
 from falconsim.scenario.load import make_scenario, read_tables
 from falconsim.scenario.overrides import Overrides, apply_overrides, parse_override
 from falconsim.scenario.scenario import Scenario
@@ -27,10 +32,12 @@ _NAME_LETTERS = 80
 class Point:
     path: Path
     values: dict[str, Any]
-    """By dotted key."""
+    """By dotted key, with the `name` that the user may have given it."""
     scenario: Scenario | InputError
     name: str
     """Of its result file: its values, and then its key."""
+    files: dict[Path, list[Path]] = field(default_factory=dict)
+    """For each path that its scenario names, the files that this stood for when the sweep began."""
 
 
 def key_of(name: str) -> str:
@@ -38,20 +45,35 @@ def key_of(name: str) -> str:
     return name.rpartition("-")[2]
 
 
+def words_of(name: str) -> str:
+    """Return the part of a file's name that spells the point's values."""
+    return name.rpartition("-")[0]
+
+
 def find_points(paths: Sequence[Path], overrides: Overrides) -> list[Point]:
-    points, hash_file = list[Point](), functools.cache(_hash_file)
-    for path in paths:
-        tables = read_tables(path)
-        try:
-            tables = apply_overrides(tables, overrides)
-            combinations = _combinations(tables.pop("sweep", {}), _keys_of(overrides), MAX_POINTS - len(points))
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
-        own = [_make_point(path, tables, values, hash_file) for values in combinations]
-        if all(isinstance(point.scenario, InputError) for point in own):
-            raise InputError(f"{path}: {own[0].scenario}")
-        points += own
+    """Call this and run the points within one `reading_once`, so that they run on the bytes that named them."""
+    points = list[Point]()
+    list_files = functools.cache(_files_read)
+    with reading_once() as inputs:
+        for path in paths:
+            tables = read_tables(path)
+            try:
+                tables = apply_overrides(tables, overrides)
+                combinations = _combinations(tables.pop("sweep", {}), _keys_of(overrides), MAX_POINTS - len(points))
+            except InputError as error:
+                raise InputError(f"{path}: {error}") from None
+            own = [_make_point(path, tables, values, inputs, list_files) for values in combinations]
+            if all(isinstance(point.scenario, InputError) for point in own):
+                raise InputError(f"{path}: {own[0].scenario}")
+            points += own
     return points
+
+
+def check_same_files(point: Point) -> None:
+    """Refuse a point whose trace has gained or lost a file since the point was named."""
+    for named, files in point.files.items():
+        if files != [named] and files != _files_read(named):
+            raise InputError(f"{named}: has gained or lost files since the sweep began; run the sweep again")
 
 
 def named_files(value: object) -> Iterator[Path]:
@@ -81,11 +103,28 @@ def _combinations(table: object, pinned: set[str], limit: int) -> list[dict[str,
         raise InputError('sweep.points: should be a list of tables, such as [{ "jobs.0.tp" = 8, "jobs.0.pp" = 2 }]')
     if (count := len(listed) * math.prod(map(len, axes.values()))) > limit:
         raise InputError(f"sweep: {count:,} more points would pass the limit of {MAX_POINTS:,}; split it")
+    _check_names(listed)
+    if NAME in axes:
+        raise InputError(f'sweep.{NAME}: belongs in a table of `points`, as in points = [{{ {NAME} = "small" }}]')
     listed = [{key: value for key, value in _flatten(point).items() if key not in pinned} for point in listed]
     if twice := {key for point in listed for key in point} & axes.keys():
         raise InputError(f"sweep: {min(twice)} is both a list and in `points`; keep one")
     grid = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
     return [point | values for point in listed for values in grid]
+
+
+def _check_names(listed: Sequence[Mapping[str, Any]]) -> None:
+    """Check that each name is text, and that no two points have the same."""
+    seen = set()
+    for number, point in enumerate(listed):
+        if NAME not in point:
+            continue
+        name = point[NAME]
+        if not isinstance(name, str) or not name.strip():
+            raise InputError(f'sweep.points.{number}.{NAME}: should be some text, such as "two planes"')
+        if name in seen:
+            raise InputError(f"sweep.points: two points are named {name!r}; give each its own `{NAME}`")
+        seen.add(name)
 
 
 def _flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -98,33 +137,67 @@ def _flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def _make_point(
-    path: Path, tables: Mapping[str, Any], values: dict[str, Any], hash_file: Callable[[Path], str]
+    path: Path,
+    tables: Mapping[str, Any],
+    values: dict[str, Any],
+    inputs: Inputs,
+    list_files: Callable[[Path], list[Path]],
 ) -> Point:
     try:
-        scenario = make_scenario(tables, path.parent, values)
+        scenario = make_scenario(tables, path.parent, {key: value for key, value in values.items() if key != NAME})
     except InputError as error:
         return Point(path, values, error, "")
-    contents = [hash_file(file) for named in named_files(scenario) for file in _files_read(named)]
-    key = hashlib.sha256(repr((VERSION, scenario.model_dump_json(), contents)).encode()).hexdigest()
+    files = {named: list_files(named) for named in named_files(scenario)}
+    contents = [(file.name, inputs.digest(file)) for listed in files.values() for file in listed]
+    chosen = _without_defaults(scenario, json.loads(scenario.model_dump_json(by_alias=True)), path.parent)
+    key = hashlib.sha256(json.dumps([RESULTS_REVISION, chosen, contents], sort_keys=True).encode()).hexdigest()
     words = re.sub(r"[^A-Za-z0-9]+", "-", " ".join([path.stem, *map(str, values.values())]))[:_NAME_LETTERS].strip("-")
-    return Point(path, values, scenario, f"{words or 'point'}-{key[:16]}.h5")
+    return Point(path, values, scenario, f"{words or 'point'}-{key[:16]}.h5", files)
+
+
+def _without_defaults(value: object, written: Any, folder: Path) -> Any:
+    """Return what the user chose of a value, whose JSON is `written`, with paths relative to the scenario's folder.
+
+    So a point keeps its name when a release adds a key, and when the project moves.
+    """
+    if isinstance(value, Path):
+        return os.path.relpath(value, folder)
+    if isinstance(value, tuple) and isinstance(written, list) and len(value) == len(written):
+        return [_without_defaults(part, text, folder) for part, text in zip(value, written, strict=True)]
+    if not isinstance(value, BaseModel) or not isinstance(written, dict):
+        return written
+    chosen = dict(written)
+    for attribute, declared in type(value).model_fields.items():
+        key = declared.alias or attribute
+        if key == "kind" or key not in written:
+            continue
+        part = getattr(value, attribute)
+        chosen[key] = _without_defaults(part, written[key], folder)
+        if _is_default(part, chosen[key], declared):
+            del chosen[key]
+    return chosen
+
+
+def _is_default(value: object, chosen: object, declared: FieldInfo) -> bool:
+    """Return whether a key could be left out. A table could if nothing in it was chosen."""
+    if declared.is_required():
+        return False
+    default = declared.get_default(call_default_factory=True)
+    if type(value) is not type(default):
+        return False
+    return chosen == {} if isinstance(value, BaseModel) else bool(value == default)
 
 
 def _files_read(path: Path) -> list[Path]:
     """A trace is named by its folder, its prefix or one of its files, and a model may be named by its folder."""
-    if path.is_dir():
-        return sorted([*path.glob("*.et*"), *path.glob("*.json")])
-    if ".et" in path.suffixes:
-        return _files_read(path.parent)
-    return [path] if path.exists() else sorted(path.parent.glob(f"{glob.escape(path.name)}.*"))
-
-
-def _hash_file(path: Path) -> str:
-    """What cannot be read is reported when its point runs."""
     try:
-        if not path.is_file():
-            return ""
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError:
-        return ""
+        if path.is_dir():
+            found = {*path.glob("*.et*"), *path.glob("*.json"), *path.glob("*.json.gz")}
+            return sorted(file for file in found if file.name != INDEX)
+        if ".et" in path.suffixes:
+            return _files_read(path.parent)
+        if path.exists():
+            return [path]
+        return sorted(path.parent.glob(f"{glob.escape(path.name)}.*"))
+    except OSError:  # What cannot be read is reported when its point runs.
+        return []

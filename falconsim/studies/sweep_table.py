@@ -17,7 +17,7 @@ from falconsim.results.output import write_whole
 from falconsim.results.result import Result
 from falconsim.results.seeds import SEED_KEYS, half_interval
 from falconsim.results.spreadsheet import as_text
-from falconsim.results.sweep_index import FINISHED, NOT_RUN, REFUSED, Entry, write_index
+from falconsim.results.sweep_index import FINISHED, NAME, NOT_RUN, REFUSED, Entry, write_index
 from falconsim.studies.sweep_points import Point
 
 Row = dict[str, Any]
@@ -40,7 +40,8 @@ class TableWriter:
 
     def __init__(self, folder: Path, points: Sequence[Point]) -> None:
         self._folder, self._points = folder, points
-        self._keys = list(dict.fromkeys(key for point in points for key in point.values))
+        keys = dict.fromkeys(key for point in points for key in point.values)
+        self._keys = sorted(keys, key=lambda key: key != NAME)
         self.ended: dict[str, tuple[str, str, Row | None]] = {}
         self._lock, self._due_s = threading.Lock(), 0.0
         self._timer: threading.Timer | None = None

@@ -32,7 +32,7 @@ def test_runs_are_named_by_what_differs_and_seeds_are_folded():
     [
         ([{"t.kind": "rail", "t.leaves": "1"}, {"t.kind": "torus", "t.leaves": "2"}], ["rail", "torus"]),
         ([{"jobs.0.tp": "8", "jobs.1.tp": "1"}, {"jobs.0.tp": "4"}], ["jobs.0.tp 8, jobs.1.tp 1", "jobs.0.tp 4"]),
-        ([{"n.control": "none"}, {"n.control": "hpcc"}, {}], ["control none", "hpcc", "control default"]),
+        ([{"n.control": "none"}, {"n.control": "hpcc"}, {}], ["control none", "hpcc", "control not set"]),
         ([{"a": "1"}, {"a": "1"}], ["result 1", "result 2"]),
     ],
 )

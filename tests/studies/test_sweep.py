@@ -1,3 +1,4 @@
+import shutil
 import signal
 import statistics
 import subprocess
@@ -9,11 +10,14 @@ import pytest
 from runs import CUT_OFF
 
 import falconsim
-from falconsim import pipeline
+from falconsim import files, pipeline
 from falconsim.results import result
+from falconsim.results.report.effects import effects
+from falconsim.results.report.ranking import Ranking
 from falconsim.results.settings import read_study
-from falconsim.studies import sweep_table
+from falconsim.studies import sweep_points, sweep_table
 from falconsim.studies.sweep_points import find_points
+from falconsim.units import Section
 
 INCAST = "examples/incast.toml"
 BASE = '[topology]\nkind = "leaf-spine"\nservers = 3\ngpus_per_server = 1\n[[jobs]]\nkind = "flows"\n'
@@ -153,6 +157,8 @@ def test_an_endless_point_times_out(cli, flag):
         ("seed = []", "sweep.seed: should be a list"),
         ("points = [1]", "list of tables"),
         ("seed = [1]\npoints = [{ seed = 2 }]", "both a list and in `points`"),
+        ("points = [{ name = 1 }]", "should be some text"),
+        ('points = [{ name = "a" }, { name = "a", seed = 1 }]', "two points are named 'a'"),
         ("sead = [1, 2]", "did you mean `seed`"),
         ("\n".join(f"key{n} = [1, 2]" for n in range(40)), "limit of 100,000"),
     ],
@@ -160,3 +166,83 @@ def test_an_endless_point_times_out(cli, flag):
 def test_bad_tables(cli, table, words):
     status, _, err = cli("sweep", study(table), "-o", "out")
     assert status == 2 and words in err and not Path("out").exists()
+
+
+def set_rate(gbps):
+    Path("rate.py").write_text(f"def start(flow, state, parameters):\n    flow.rate_bps = {gbps} * 10**9\n")
+
+
+def edit_at_each_run(monkeypatch, edit):
+    run = pipeline.run
+    monkeypatch.setattr(pipeline, "run", lambda *given: (edit(), run(*given))[1])
+
+
+def test_a_plug_in_edited_in_mid_sweep_changes_no_point(cli, monkeypatch):
+    set_rate(10)
+    path = study('seed = [1, 2, 3]\n"network.congestion_control" = ["rate.py"]')
+    edit_at_each_run(monkeypatch, lambda: set_rate(20))
+    slow = falconsim.sweep(path, "out").simulated_time_ps
+    assert "3 of 3 points run again, since rate.py has changed" in cli("sweep", path, "-o", "out").err
+    assert slow.nunique() == 1 and pd.read_csv("out/summary.csv").simulated_time_ps.max() < slow[0]
+
+
+@pytest.mark.parametrize(("held_bytes", "second"), [(2**20, "finished"), (0, "bad input")])
+def test_a_trace_edited_in_mid_sweep_leaves_no_wrong_point(monkeypatch, held_bytes, second):
+    scenario, workload = "examples/own-files/scenario.toml", Path("examples/own-files/workload.txt")
+    text, seeds = workload.read_text(), {"sweep": {"seed": [1, 2]}}
+    right = falconsim.sweep(scenario, "right", seeds).digest.tolist()
+    with monkeypatch.context() as patch:
+        patch.setattr(files, "_HELD_BYTES", held_bytes)
+        edit_at_each_run(patch, lambda: workload.write_text(text.replace("400000", "500000")))
+        assert falconsim.sweep(scenario, "out", seeds).status.tolist() == ["finished", second]
+    workload.write_text(text)
+    assert falconsim.sweep(scenario, "out", seeds).digest.tolist() == right
+
+
+def test_a_project_that_has_moved_keeps_its_points(runs):
+    falconsim.sweep("examples/own-files/scenario.toml", "out")
+    Path("examples/own-files").rename("moved")
+    assert falconsim.sweep("moved/scenario.toml", "out").status.tolist() == ["finished"] and len(runs) == 1
+
+
+def test_a_name_leaves_out_the_keys_that_have_their_defaults():
+    class Before(Section):
+        size: int = 1
+
+    class After(Before):
+        added: int = 2
+
+    chosen = [
+        sweep_points._without_defaults(each, each.model_dump(), Path()) for each in (Before(size=3), After(size=3))
+    ]
+    assert chosen == [{"size": 3}, {"size": 3}]
+
+
+def test_the_points_of_an_earlier_release_run_again_and_it_says_why(cli):
+    Path("out").mkdir()
+    shutil.copy(Path(__file__).parents[1] / "results/format-2.h5", "out/study-1-0123456789abcdef.h5")
+    assert cli("report", "out", "-o", "page.html").status == 0
+    err = cli("sweep", study("seed = [1, 2]"), "-o", "out").err
+    assert "1 of 2 points run again, since the stored result is from another release" in err
+    assert "2 of 2 points are in out already" in cli("sweep", "study.toml", "-o", "out").err
+
+
+def test_listed_points_are_labelled_by_their_names_or_their_own_keys(cli):
+    points = """points = [
+        { "network.routing" = "ecmp" },
+        { "network.routing" = "spray" },
+        { "network.profile" = "ultra-ethernet" },
+        { name = "Slow links", "topology.link_rate" = "10Gbps" },
+    ]"""
+    assert "Slow links" in cli("sweep", study(f"topology.spines = [1, 2]\n{points}"), "-o", "out").out
+    found = read_study(Path("out"))
+    labels = [setting.label for setting in found.settings[::2]]
+    assert [set(label.split(", ")) - {"spines 1"} for label in labels] == [
+        {"ecmp"},
+        {"spray"},
+        {"ultra-ethernet"},
+        {"Slow links"},
+    ]
+    table = effects(Ranking(found))[1]
+    assert all(f">{key}<" in table for key in ("routing", "profile", "link_rate", "spines"))
+    assert "default" not in table

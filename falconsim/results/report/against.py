@@ -20,7 +20,7 @@ def against(study: Study, ranked: Sequence[Setting], axes: Sequence[Axis], measu
     numeric = {axis: places for axis in axes if len(places := _places(ranked, axis)) > 2}
     # A label that says more than its values, as a draft's does, needs a bar to itself.
     plain = all(setting.label == study.describe(setting.values, study.axes) for setting in ranked)
-    if numeric and plain:
+    if numeric and all(map(study.is_described, ranked)):
         axis = max(numeric, key=lambda axis: len(numeric[axis]))
         others = [other for other in axes if other != axis]
         if len({study.describe(setting.values, others) for setting in ranked}) <= len(html.COLOURS):

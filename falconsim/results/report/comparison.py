@@ -1,8 +1,7 @@
 """Many runs on one page: the best, how sure that is, what each key and each fabric is worth, and why."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Sequence
-from statistics import fmean
 
 from falconsim.results.fidelity import EXACT, fidelity_warning
 from falconsim.results.prices import Prices
@@ -11,16 +10,17 @@ from falconsim.results.report.against import MAX_BARS, against
 from falconsim.results.report.charts import Part, noted, rendered
 from falconsim.results.report.contrast import contrast
 from falconsim.results.report.costs import cost_sections, fabric_table
+from falconsim.results.report.effects import effects
 from falconsim.results.report.html import Markup, tag
 from falconsim.results.report.jobs import slowdown_chart, step_bar
-from falconsim.results.report.ranking import STEP, TAIL, Ranking, signed
+from falconsim.results.report.ranking import STEP, TAIL, Ranking
 from falconsim.results.report.run import run_sections
-from falconsim.results.settings import Axis, Setting, Study
+from falconsim.results.settings import Setting, Study
 from falconsim.results.sweep_index import FINISHED
 
 RUNS_IN_FULL = 6
 
-_KEYS_SHOWN, _VALUES_SHOWN = 8, 8
+_KEYS_SHOWN = 8
 
 
 def comparison(study: Study, prices: Prices | None) -> list[Markup]:
@@ -28,7 +28,7 @@ def comparison(study: Study, prices: Prices | None) -> list[Markup]:
     parts = [
         *_answer(ranking, fidelities),
         *cost_sections(ranking, prices),
-        *_effects(ranking),
+        *effects(ranking),
         *_table(ranking, prices),
         *fabric_table(study, prices),
         *_unfinished(study),
@@ -52,34 +52,6 @@ def _answer(ranking: Ranking, fidelities: Collection[str]) -> list[Part]:
         count = " to ".join(dict.fromkeys(map(str, (min(seeds), max(seeds)))))
         parts.append(html.remark(f"Means over {count} seeds, with their 95% intervals."))
     return parts
-
-
-def _effects(ranking: Ranking) -> list[Markup]:
-    axes = ranking.study.axes
-    if len(axes) < 2 or not (rows := [row for axis in axes[:_KEYS_SHOWN] for row in _effects_of(ranking, axis)]):
-        return []
-    return [
-        tag("h2", "What each key is worth"),
-        html.table(["From", "To", ranking.main.title, "Range", "Pairs", "Beyond noise"], rows, left=2),
-        html.remark("The mean change over all pairs of settings that differ in nothing else."),
-    ]
-
-
-def _effects_of(ranking: Ranking, axis: Axis) -> list[list[object]]:
-    """From the value that the best setting has, to each other one."""
-    study, others = ranking.study, [other for other in ranking.study.axes if other != axis]
-    by_value = defaultdict[str, dict[str, Setting]](dict)
-    for setting in ranking.ranked:
-        by_value[study.describe(setting.values, [axis])][study.describe(setting.values, others)] = setting
-    rows: list[list[object]] = []
-    for value, own in list(by_value.items())[1 : _VALUES_SHOWN + 1]:
-        base, bases = next(iter(by_value.items()))
-        if pairs := [(setting, bases[rest]) for rest, setting in own.items() if rest in bases]:
-            excess, noise = [ranking.excess(*pair) for pair in pairs], [ranking.within_noise(*pair) for pair in pairs]
-            spread = " to ".join(dict.fromkeys(map(signed, (min(excess), max(excess)))))
-            beyond = "unknown" if set(noise) == {None} else noise.count(False)
-            rows.append([base, value, signed(fmean(excess)), spread, len(pairs), beyond])
-    return rows
 
 
 def _table(ranking: Ranking, prices: Prices | None) -> list[Markup]:

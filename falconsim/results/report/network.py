@@ -60,7 +60,7 @@ def _queues(record: Record, wiring: Wiring, summary: Mapping[str, Any]) -> list[
     counts |= {"Trims": ports.trims} if summary.get("trims") else {}
     worst = dict.fromkeys(
         port
-        for column in (ports.peak_queue_bytes * ~record.is_nvlink, ports.paused_ps, ports.drops)
+        for column in (ports.peak_queue_bytes * ~record.is_nvlink, ports.paused_ps * ~record.is_nvlink, ports.drops)
         for port in np.argsort(-column, kind="stable")[: min(_ROWS, np.count_nonzero(column))].tolist()
     )
     rows = (
@@ -68,9 +68,12 @@ def _queues(record: Record, wiring: Wiring, summary: Mapping[str, Any]) -> list[
         + [int(column[port]) for column in counts.values()]
         for port in worst
     )
-    totals = ", ".join(f"{summary[key]:,} {key}" for key in ("pauses", "drops", "retransmissions"))
+    totals = f"{summary['fabric_pauses']:,} pauses, "
+    totals += ", ".join(f"{summary[key]:,} {key}" for key in ("drops", "retransmissions"))
     totals += f". Of the drops, {summary['trims']:,} were trimmed to their headers" if summary.get("trims") else ""
     totals += f". {summary['reordered']:,} packets arrived out of order" if summary.get("reordered") else ""
+    if summary["nvlink_pauses"]:
+        totals += f". NVLink's {summary['nvlink_pauses']:,} pauses are its flow control, and are not counted"
     names = record.connections
 
     def connection_name(row: int) -> str:

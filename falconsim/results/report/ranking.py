@@ -52,7 +52,7 @@ _MEASURES = (
     Measure("itl_p99_ps", "ITL p99", show_time),
     Measure("goodput_per_s", "Goodput, requests/s", "{:.4g}".format),
     Measure("peak_queue_bytes", "Longest queue", show_bytes),
-    Measure("pauses", "Pauses", _show_count),
+    Measure("fabric_pauses", "Pauses", _show_count),
     Measure("drops", "Drops", _show_count),
     Measure("trims", "Trims", _show_count),
     Measure("reordered", "Reordered packets", _show_count),

@@ -33,6 +33,7 @@ def notebook_summary(summary: Mapping[str, Any]) -> str:
         "Delivered": show_bytes(summary["bytes_delivered"]),
         "Longest queue": show_bytes(summary["peak_queue_bytes"]),
         "ECN marks": summary["ecn_marks"],
-        **{key.capitalize(): summary[key] for key in ("pauses", "drops", "retransmissions")},
+        "Pauses": summary["fabric_pauses"],
+        **{key.capitalize(): summary[key] for key in ("drops", "retransmissions")},
     }
     return html.fragment([*answers(summary), html.table(list(totals), [list(totals.values())], left=0)])
