@@ -67,6 +67,7 @@ def execute(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
+    process.outlast_launcher()
     terminal.route_warnings()
     try:
         ranks = world()

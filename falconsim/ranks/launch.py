@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from falconsim.errors import InputError
+from falconsim.ranks.relay import run_and_relay
 from falconsim.ranks.world import OWN_SIZE_VARIABLE, world
 
 _NAMES = ("mpiexec", "mpiexec.openmpi", "mpiexec.mpich", "mpiexec.hydra", "mpirun")
@@ -38,11 +39,13 @@ def environment(ranks: int) -> dict[str, str]:
 
 
 def become_launcher(ranks: int, arguments: list[str], variables: dict[str, str]) -> NoReturn:
-    """Replace this process, so that signals and the exit status are the launcher's. `arguments` follow `python -m`."""
+    """Start the ranks, and end with the launcher's exit status. `arguments` follow `python -m`."""
     try:
         words = _command(ranks, arguments)
     except InputError as error:
         refuse(error)
+    if _is_open_mpi(words[0]):
+        sys.exit(run_and_relay(words, variables))
     os.execvpe(words[0], words, variables)
 
 

@@ -55,6 +55,11 @@ def world() -> World:
     return World(comm.rank, comm.size, comm.Dup(), pkl5.Intracomm(comm.Dup()))
 
 
+def under_open_mpi() -> bool:
+    """Return whether Open MPI's launcher started this process."""
+    return "OMPI_COMM_WORLD_SIZE" in os.environ
+
+
 def is_first_slurm_task() -> bool:
     """Return whether this process is, or descends from, task 0 of an srun, with no mpiexec in between."""
     return os.environ.get("SLURM_PROCID") == "0" and not any(name in os.environ for name in _SET_BY_MPIEXEC)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -118,3 +119,28 @@ def test_every_rank_of_a_script_gets_what_one_process_would(mpiexec):
     exec(SCRIPT, {})
     answers = [path.read_text() for path in Path().glob("*.json")]
     assert len(answers) == 3 and len(set(answers)) == 1 and "needs 99 GPUs" in answers[0]
+
+
+@pytest.mark.parametrize(("by_hand", "number"), [(False, signal.SIGINT), (True, signal.SIGTERM)])
+def test_a_signal_keeps_the_results_and_a_checkpoint_under_open_mpi(by_hand, number, monkeypatch):
+    mpirun = shutil.which("mpirun.openmpi") or pytest.skip("Debian's openmpi-bin is not installed")
+    monkeypatch.setenv("MPI4PY_MPIABI", "openmpi")
+    monkeypatch.setenv("MPI4PY_LIBMPI", "libmpi.so.40")
+    for name in ("OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"):
+        monkeypatch.setenv(name, "1")
+    for name, value in {"pml": "ob1", "btl": "self,vader", "oob_tcp_if_include": "lo"}.items():
+        monkeypatch.setenv(f"OMPI_MCA_{name}", value)
+    launcher = [mpirun, "--oversubscribe", "-n", "2", *FALCONSIM] if by_hand else LAUNCH
+    words = [*launcher, "run", "examples/incast.toml", "--set", "jobs.0.size=1TB", "--no-fast-forward", "-o", "out.h5"]
+    default = lambda: signal.signal(number, signal.SIG_DFL)  # noqa: E731
+    with subprocess.Popen([*words, "--cache", "kept"], **PIPES, preexec_fn=default) as process:
+        try:
+            assert any("packet-hops/s" in line for line in process.stderr)
+            process.send_signal(number)
+            _, err = process.communicate(timeout=60)
+        finally:
+            process.kill()
+    assert "The results so far are in" in err and "Traceback" not in err
+    assert by_hand or process.returncode == 128 + number
+    assert falconsim.open_result("out.partial.h5").summary["failure"].startswith("stopped by")
+    assert list(Path("kept").glob("*.run"))
