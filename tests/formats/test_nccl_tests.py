@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from inputs import samples
 from nccl_logs import log
@@ -67,16 +69,88 @@ def test_a_row_that_debug_output_breaks_is_left_out(tmp_path):
         ("  1048576", "  1,048,576", "run.log:10: the size"),
         ("10.49  15.73  0  100.00  10.49  15.73  0", "", "run.log:10: expected"),
         ("262144  float", "262144  flaot", "run.log:10: expected a row"),
+    ],
+    ids=range(5),
+)
+def test_a_damaged_row_is_named_and_left_out(tmp_path, old, new, message):
+    with pytest.warns(InputWarning, match=message):
+        (curve,) = read(tmp_path, LOG.replace(old, new, 1))
+    assert list(curve.times_ps) == [1024, 2**30]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
         ("Rank  2", "Rnk", "run.log:9: no line above names the host of rank 2"),
         ("Rank  3 Group  0", "Rank  3 Group  1", "run.log:7: the run is split"),
         ("# Using", "# Collective test starting: scatter_perf", "run.log:3: scatter_perf is not simulated"),
         (LOG, "hello", "is it a log of nccl-tests"),
     ],
-    ids=range(9),
+    ids=range(4),
 )
 def test_a_mistake_is_named_with_its_line(tmp_path, old, new, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, LOG.replace(old, new, 1))
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        "# Collective test starting: reduce_perf\n" + LOG,
+        LOG.replace("Rank  3 Group  0", "Rank  3 Group  1"),
+        log({}, 4),
+        "NCCL_ALGO=Spiral\n" + LOG,
+    ],
+    ids=["reduce", "split", "crashed", "unknown algorithm"],
+)
+def test_a_run_that_cannot_be_used_is_left_out(tmp_path, bad):
+    with pytest.warns(InputWarning, match="the run is left out"):
+        curves = read(tmp_path, LOG + bad + log(TIMES_US, op="all-gather"))
+    assert [(curve.op, len(curve.hosts)) for curve in curves] == [("all-reduce", 4), ("all-gather", 4)]
+
+
+@pytest.mark.parametrize("titled", [True, False])
+def test_the_columns_of_each_iteration_are_passed_over(tmp_path, titled):
+    titles = "# size count type redop root" + " time algbw busbw #wrong i_min i_max i_p99 i_cv%" * 2 + " timestamp\n"
+    row = "1048576 262144 float sum -1 200.0 5.24 7.86 0 190 210 210 1.4 100.0 10.49 15.73 0 98 105 105 1.4"
+    heading = LOG[: LOG.index("#  size")] + (titles if titled else "")
+    (curve,) = read(tmp_path, f"{heading}{row} 2025-03-01 10:00:00\n")
+    assert (curve.op, curve.times_ps) == ("all-reduce", {2**20: 10**8})
+
+
+def report(ranks):
+    timing = {"time": 100.0, "alg_bw": 10.48576, "bus_bw": 15.72864, "nwrong": None}
+    result = {"size": 2**20, "redop": "sum", "root": "    -1", "out_of_place": None, "in_place": timing}
+    devices = [{"rank": rank, "group": 0, "hostname": f"host{rank // 2}"} for rank in ranks]
+    config = {"nthreads": 1, "ngpus": 2, "devices": devices}
+    return {"args": ["./all_reduce_perf"], "env": ["NCCL_ALGO=Tree"], "config": config, "results": [result]}
+
+
+@pytest.mark.parametrize("ranks", [[0, 1, 2, 3], [0, 2]])
+def test_a_json_report_lists_each_gpu_or_each_process(tmp_path, ranks):
+    (curve,) = read(tmp_path, json.dumps(report(ranks), indent=1))
+    assert (curve.op, curve.hosts, curve.times_ps) == ("all-reduce", (0, 0, 1, 1), {2**20: 10**8})
+    assert curve.limits.algorithms == ("tree",)
+
+
+@pytest.mark.parametrize("bad", ['{"config": {"devi', '{"config": 3}'])
+def test_a_damaged_json_report_is_left_out(tmp_path, bad):
+    with pytest.warns(InputWarning, match="run.log:2: .* the run is left out"):
+        assert len(read(tmp_path, f"{json.dumps(report([0, 2]))}\n{bad}")) == 1
+
+
+@pytest.mark.parametrize(
+    ("line", "first", "second"),
+    [
+        ("$ mpirun -x NCCL_ALGO=Ring ./all_reduce_perf -b 8", ("ring",), None),
+        ("export NCCL_ALGO='Tree,Ring'", ("ring", "tree"), ("ring", "tree")),
+        ("host0:7:7 [0] NCCL INFO NCCL_ALGO set by environment to NVLSTree", ("nvls-tree",), None),
+        ('NCCL_ALGO="ring;allreduce:tree;broadcast:ring"', ("tree",), None),
+        ("NCCL_ALGO=^Tree,CollnetDirect NCCL_NVLS_ENABLE=0", ("pat", "ring"), None),
+    ],
+)
+def test_the_environment_limits_the_algorithms(tmp_path, line, first, second):
+    assert [curve.limits.algorithms for curve in read(tmp_path, f"{line}\n{LOG}{LOG}")] == [first, second]
 
 
 @pytest.mark.parametrize("path", samples("samples/nccl-tests/*.log"))
