@@ -41,6 +41,14 @@ def _lines(found: Mapping[str, Any], output: Path | None) -> list[str]:
     titles = ["Mean error", "Sizes fitted", "Before", "After", "Sizes left out", "Before", "After"]
     lines = [*table([["Key of topology.gpu", "Before", "After"], *keys]), ""]
     lines += [*table([titles, *errors, ["All", *_cells(found["errors"])]]), ""]
+    if found["unfixed"]:
+        lines.append(f"Left as they were, since these logs cannot fix them: {', '.join(found['unfixed'])}.")
+    for name, curve in zip(names, found["curves"], strict=True):
+        if departure := curve["departure"]:
+            lines.append(
+                f'{name}: fits algorithm = "{departure["algorithm"]}" from {show_bytes(departure["least_bytes"])}, '
+                "where `auto` takes another. Jobs on such groups need that key."
+            )
     for row in found["points"]:
         if row["role"] == "outlier":
             lines.append(f"{names[row['curve']]}: {show_bytes(row['size_bytes'])} is an outlier, and is not counted.")

@@ -6,8 +6,10 @@ import pytest
 from nccl_logs import log
 
 import falconsim
-from falconsim.errors import InputError
+from falconsim.errors import InputError, InputWarning
+from falconsim.formats.nccl_tests import read_nccl_tests
 from falconsim.studies.calibration import bench, calibrate
+from falconsim.studies.calibration.points import points_of
 from falconsim.studies.plan.writing import to_toml
 
 SCENARIO = '[topology]\nkind = "rail"\ngpu = "a100"\nservers = 5\ngpus_per_server = 2\nspines = 1\n'
@@ -41,6 +43,7 @@ def test_it_recovers_a_cluster_and_predicts_a_larger_group(cli, logs):
     assert [(row["curve"], row["size_bytes"]) for row in found["points"] if row["role"] == "outlier"] == [(0, 2**22)]
     true_us = time_us("cluster.toml", 2**25, 5, {"topology.gpu": TRUE_GPU})
     assert time_us("fitted.toml", 2**25, 5) == pytest.approx(true_us, rel=0.08)
+    assert "tree_share" in found["unfixed"] and "tree_share" not in Path("fitted.toml").read_text()
     assert "jobs" not in Path("fitted.toml").read_text()
 
 
@@ -48,6 +51,66 @@ def test_one_server_says_nothing_of_the_network(cli, logs):
     status, out, _ = cli("calibrate", "cluster.toml", "1.log")
     assert status == 0
     assert "nvlink_rate" in out and "4 MiB is an outlier" in out and "nic_share" not in out
+
+
+def two_servers(heading="", **job):
+    """Write a cluster, and a log of two of its servers whose NICs sustain 0.76 of their rate."""
+    Path("cluster.toml").write_text(f'{SCENARIO}link_rate = "50Gbps"\n')
+    true = {"topology.gpu": {"name": "a100", "nic_share": 0.76}}
+    times_us = {
+        size: time_us("cluster.toml", size, 2, true | {"jobs": [{"kind": "collective", "size": size, "gpus": 4} | job]})
+        for size in (2**25, 2**26, 2**27)
+    }
+    Path("2.log").write_text(heading + log(times_us))
+    return times_us
+
+
+def test_a_ring_is_not_taken_for_a_tree_on_slow_nics(workdir):
+    times_us = two_servers(algorithm="ring")
+    jobs = [{"kind": "collective", "size": 2**27, "gpus": 4}]
+    with pytest.warns(InputWarning, match="fit as well with other algorithms and nic_share = 0.[45]"):
+        found = calibrate("cluster.toml", "2.log", "fitted.toml", {"jobs": jobs})
+    assert found["keys"]["nic_share"]["after"] == pytest.approx(0.76, rel=0.03)
+    assert found["curves"][0]["departure"] == {"algorithm": "ring", "least_bytes": 2**25}
+    assert {"tree_share", "nvlink_rate"} <= set(found["unfixed"])
+    summary = falconsim.simulate(falconsim.load_scenario("fitted.toml")).summary
+    assert summary["simulated_time_ps"] / 10**6 == pytest.approx(times_us[2**27], rel=0.03)
+
+
+@pytest.mark.parametrize(("algorithm", "protocol"), [("ring", "simple"), ("tree", "simple"), ("ring", "ll")])
+def test_the_algorithm_and_protocol_in_a_log_are_obeyed(workdir, algorithm, protocol):
+    two_servers(f"NCCL_ALGO={algorithm} NCCL_PROTO={protocol}\n", algorithm=algorithm, protocol=protocol)
+    found = calibrate("cluster.toml", "2.log")
+    assert found["keys"]["nic_share"]["after"] == pytest.approx(0.76, rel=0.04)
+    assert {row["algorithm"] for row in found["points"]} == {algorithm}
+    assert not found["rival"]
+
+
+def test_a_log_that_cannot_be_used_is_left_out(logs):
+    Path("9.log").write_text(log({2**20: 100}, 9))
+    with pytest.warns(InputWarning, match="ran on 9 servers.* the run is left out"):
+        assert [curve["gpus"] for curve in calibrate("cluster.toml", ["9.log", "1.log"])["curves"]] == [2]
+
+
+def test_an_all_to_all_too_large_to_simulate_is_estimated_or_left_out(logs, monkeypatch):
+    monkeypatch.setattr(bench, "MAX_EXCHANGE_GPUS", 8)
+    Path("5.log").write_text(log({2**26: 2200, 2**27: 4350}, 5, op="all-to-all"))
+    with pytest.warns(InputWarning, match="too large to simulate; the run is left out"):
+        assert len(calibrate("cluster.toml", ["5.log", "1.log"])["curves"]) == 1
+    with pytest.warns(InputWarning, match="fitted by an estimate"):
+        assert calibrate("cluster.toml", "5.log")["errors"]["fitted"]["after"] < 0.03
+
+
+@pytest.mark.parametrize(
+    ("gpu", "gpus_per_server", "hosts", "servers"),
+    [("gb200", 72, 18, [72]), ("gb200", 72, 32, [64, 64]), ("gb200", 4, 2, [4, 4]), ("h100", 8, 2, [4, 4])],
+)
+def test_the_trays_of_a_rack_are_one_server(workdir, gpu, gpus_per_server, hosts, servers):
+    topology = {"kind": "rail", "gpu": gpu, "servers": 2, "gpus_per_server": gpus_per_server}
+    cluster = bench.Bench({"topology": topology}, Path())
+    Path("rack.log").write_text(log({2**30: 3000}, hosts, 4))
+    (point,) = points_of(0, read_nccl_tests(Path("rack.log"))[0], cluster.servers, 1)
+    assert list(map(len, cluster.layout(point).islands)) == servers
 
 
 def test_large_sizes_are_drafted_or_projected(logs, monkeypatch):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from falconsim.api import run_model
 from falconsim.build import build_graph, build_jobs
 from falconsim.engine.model import Model
+from falconsim.errors import InputError
 from falconsim.pipeline import Shortcuts
 from falconsim.results.fidelity import EXACT
 from falconsim.scenario.gpus import Gpu
@@ -15,11 +16,11 @@ from falconsim.scenario.load import make_scenario
 from falconsim.scenario.overrides import apply_overrides
 from falconsim.scenario.spelling import spell_quantity
 from falconsim.scenario.topology import Clos
+from falconsim.studies.calibration.choices import Choice, Chooser
 from falconsim.studies.calibration.points import Point
 from falconsim.studies.transfers import transfer_ps
 from falconsim.topologies.fabric import Fabric
 from falconsim.workloads.collectives.layout import Layout
-from falconsim.workloads.collectives.nccl import Nccl
 from falconsim.workloads.machines import find_servers
 from falconsim.workloads.servers import Site
 
@@ -27,6 +28,8 @@ PASS_PACKETS = 24_000_000
 """GPUs times the packets of a buffer, over all points. This bounds the time, whatever the logs hold."""
 DRAFT_REACH = 32
 """A draft may stand for this many times the packets of an exact run."""
+MAX_EXCHANGE_GPUS = 512
+"""A larger all-to-all has too many queue pairs to be run for each trial, even as a draft."""
 
 Keys = Mapping[str, Any]
 """Values for attributes of `Gpu`."""
@@ -63,13 +66,17 @@ class Bench:
             self._layouts[point.group] = Layout.of(point.group, self._site)
         return self._layouts[point.group]
 
-    def estimate(self, keys: Keys, points: Sequence[Point]) -> list[tuple[tuple[str, str], float]]:
-        """For each point: the algorithm and protocol that `auto` chooses, and latency plus bytes over rate."""
-        gpu, nccl = self.gpu.model_copy(update=keys), Nccl(self._site)
+    def estimate(self, keys: Keys, points: Sequence[Point]) -> list[tuple[Choice, float]]:
+        """For each point: the algorithm and protocol that NCCL would choose, and latency plus bytes over rate."""
+        gpu, chooser = self.gpu.model_copy(update=keys), Chooser(self._site)
         layouts = {point.curve: self.layout(point) for point in points}
         layouts = {curve: self._refitted(layout, gpu) for curve, layout in layouts.items()}
-        tuned = [nccl.tune(point.op, point.size_bytes, layouts[point.curve]) for point in points]
-        return [((each.algorithm, each.protocol.name), transfer_ps(each)) for each in tuned]
+        tuned = [chooser.tune(point, layouts[point.curve]) for point in points]
+        return [(Choice(each.algorithm, each.protocol.name), transfer_ps(each)) for each in tuned]
+
+    def can_run(self, point: Point) -> bool:
+        """Whether the point's group is small enough to be simulated."""
+        return point.op != "all-to-all" or len(point.group) <= MAX_EXCHANGE_GPUS
 
     def simulate(self, keys: Keys, points: Sequence[Point], sharing: int, *, project: bool = True) -> list[Timed]:
         """Each point has a share of `PASS_PACKETS`, which `sharing` points divide. `points` are in order of size.
@@ -80,16 +87,26 @@ class Bench:
         tables = apply_overrides(self._tables, {"topology.gpu": self.gpu_table(keys)})
         graph = build_graph(make_scenario(tables, self._folder))
         fabric, timed, ratios = Fabric.of(graph), [], dict[int, float]()
-        for point, (_, estimate_ps) in zip(points, self.estimate(keys, points), strict=True):
+        for point, (choice, estimate_ps) in zip(points, self.estimate(keys, points), strict=True):
             shares = len(point.group) * point.size_bytes / self._payload_bytes / (PASS_PACKETS / sharing)
-            if project and shares > DRAFT_REACH:
-                timed.append(Timed(ratios.get(point.curve, 1) * estimate_ps, "projected"))
+            projected = Timed(ratios.get(point.curve, 1) * estimate_ps, "projected")
+            if project and (shares > DRAFT_REACH or not self.can_run(point)):
+                timed.append(projected)
                 continue
             job = {"kind": "collective", "op": point.op, "size": point.size_bytes, "group": point.group}
+            if point.limits.algorithms or point.limits.protocols:
+                job |= choice._asdict()
             scenario = make_scenario(
                 tables, self._folder, {"jobs": [job], "fidelity": "draft" if shares > 1 else EXACT}
             )
-            model = Model.of(scenario, graph, build_jobs(scenario, graph), fabric)
+            try:
+                model = Model.of(scenario, graph, build_jobs(scenario, graph), fabric)
+            except InputError as error:
+                # An operation above the limit of queue pairs or messages is projected too.
+                if not project or "above the limit" not in str(error):
+                    raise
+                timed.append(projected)
+                continue
             summary = run_model(model, Shortcuts()).summary
             ratios[point.curve] = summary["simulated_time_ps"] / estimate_ps
             timed.append(Timed(summary["simulated_time_ps"], "simulated" if summary["fidelity"] == EXACT else "draft"))

@@ -1,11 +1,13 @@
 """The measurements that a calibration uses, and the part that each plays."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from falconsim.errors import InputError
-from falconsim.formats.nccl_tests import Curve
+from falconsim.formats.nccl_environment import Limits
+from falconsim.formats.nccl_runs import Curve
 from falconsim.units import show_bytes
 from falconsim.workloads.servers import Server
 
@@ -13,6 +15,10 @@ OUTLIER_FACTOR = 1.5
 LEFT_OUT_EVERY = 3
 MAX_SIZES = 24
 """Of one curve. A log with linear steps can have thousands."""
+MAX_HOST_GPUS = 16
+"""A scenario's server with more GPUs is a rack, whose NVLink joins several hosts."""
+TRAY_GPUS = {"gb200": 4}
+"""The GPUs of one host, for the presets whose NVLink always joins several."""
 
 
 class Point(NamedTuple):
@@ -22,6 +28,7 @@ class Point(NamedTuple):
     size_bytes: int
     measured_ps: int
     role: Literal["fitted", "left out", "outlier"]
+    limits: Limits = Limits()
 
 
 def points_of(number: int, curve: Curve, servers: Sequence[Server], least_bytes: int) -> list[Point]:
@@ -43,6 +50,7 @@ def points_of(number: int, curve: Curve, servers: Sequence[Server], least_bytes:
             size,
             times_ps[size],
             "left out" if size in left_out else "fitted" if size in usable else "outlier",
+            curve.limits,
         )
         for size in reversed(sizes)
     ]
@@ -56,14 +64,26 @@ def _is_outlier(size_bytes: int, times_ps: dict[int, int]) -> bool:
 
 def _group(curve: Curve, servers: Sequence[Server]) -> tuple[int, ...]:
     """The log's hosts are the first servers, and their ranks the first GPUs of each."""
-    where, needed = f"{curve.path}:{curve.line}", Counter(curve.hosts)
+    where, server_of_rank = f"{curve.path}:{curve.line}", _servers_of_ranks(curve, servers[0])
+    needed = Counter(server_of_rank)
     if len(needed) > len(servers):
         raise InputError(f"{where}: ran on {len(needed)} servers, but the scenario has {len(servers)}; add servers")
-    for host, ranks in needed.items():
-        if ranks > len(servers[host].gpus):
+    for number, ranks in needed.items():
+        if ranks > len(servers[number].gpus):
             raise InputError(
-                f"{where}: ran on {ranks} GPUs of one host, but the scenario's server has {len(servers[host].gpus)}; "
+                f"{where}: ran on {ranks} GPUs of one host, but the scenario's server has {len(servers[number].gpus)}; "
                 "raise `gpus_per_server`"
             )
-    hosts = [iter(server.gpus) for server in servers]
-    return tuple(next(hosts[host]) for host in curve.hosts)
+    free_gpus = [iter(server.gpus) for server in servers]
+    return tuple(next(free_gpus[number]) for number in server_of_rank)
+
+
+def _servers_of_ranks(curve: Curve, server: Server) -> Sequence[int]:
+    """Where a server is a rack, the hosts are shared evenly among the fewest racks that hold them."""
+    is_rack = len(server.gpus) > TRAY_GPUS.get(server.gpu.name, MAX_HOST_GPUS)
+    if not is_rack or not curve.limits.nvlink_between_hosts:
+        return curve.hosts
+    ranks_of_host = Counter(curve.hosts)
+    host_gpus = max(TRAY_GPUS.get(server.gpu.name, 1), *ranks_of_host.values())
+    racks = math.ceil(len(ranks_of_host) / max(len(server.gpus) // host_gpus, 1))
+    return [host * racks // len(ranks_of_host) for host in curve.hosts]
