@@ -113,6 +113,21 @@ def test_the_trays_of_a_rack_are_one_server(workdir, gpu, gpus_per_server, hosts
     assert list(map(len, cluster.layout(point).islands)) == servers
 
 
+def test_a_rack_is_fitted_as_one_nvlink_domain(workdir):
+    Path("rack.toml").write_text('[topology]\nkind = "rail"\ngpu = "gb200"\nservers = 1\ngpus_per_server = 72\n')
+    times_us = {size: 500 + size * (2 - 2 / 72) / 850_000 for size in (2**30, 2**31, 2**32)}
+    Path("rack.log").write_text("NCCL_ALGO=NVLS\n" + log(times_us, 18, 4))
+    found = calibrate("rack.toml", "rack.log")
+    assert "nic_share" not in found["keys"]
+    assert found["errors"]["fitted"]["after"] < 0.03
+
+
+def test_another_algorithm_does_not_excuse_an_nvlink_above_its_data_sheet(workdir):
+    Path("one.toml").write_text('[topology]\nkind = "rail"\ngpu = "h100"\nservers = 1\n')
+    Path("1.log").write_text(log({size: 40 + size * 1.75 / 470_000 for size in (2**26, 2**27)}, 1, 8))
+    assert {row["algorithm"] for row in calibrate("one.toml", "1.log")["points"]} == {"nvls"}
+
+
 def test_large_sizes_are_drafted_or_projected(logs, monkeypatch):
     monkeypatch.setattr(bench, "PASS_PACKETS", 6 * 512)
     monkeypatch.setattr(bench, "DRAFT_REACH", 16)

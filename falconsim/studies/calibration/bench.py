@@ -17,7 +17,7 @@ from falconsim.scenario.overrides import apply_overrides
 from falconsim.scenario.spelling import spell_quantity
 from falconsim.scenario.topology import Clos
 from falconsim.studies.calibration.choices import Choice, Chooser
-from falconsim.studies.calibration.points import Point
+from falconsim.studies.calibration.points import MAX_HOST_GPUS, Point
 from falconsim.studies.transfers import transfer_ps
 from falconsim.topologies.fabric import Fabric
 from falconsim.workloads.collectives.layout import Layout
@@ -90,7 +90,7 @@ class Bench:
         for point, (choice, estimate_ps) in zip(points, self.estimate(keys, points), strict=True):
             shares = len(point.group) * point.size_bytes / self._payload_bytes / (PASS_PACKETS / sharing)
             projected = Timed(ratios.get(point.curve, 1) * estimate_ps, "projected")
-            if project and (shares > DRAFT_REACH or not self.can_run(point)):
+            if project and (shares > self._reach(point, choice) or not self.can_run(point)):
                 timed.append(projected)
                 continue
             job = {"kind": "collective", "op": point.op, "size": point.size_bytes, "group": point.group}
@@ -111,6 +111,11 @@ class Bench:
             ratios[point.curve] = summary["simulated_time_ps"] / estimate_ps
             timed.append(Timed(summary["simulated_time_ps"], "simulated" if summary["fidelity"] == EXACT else "draft"))
         return timed
+
+    def _reach(self, point: Point, choice: Choice) -> int:
+        """Return how many shares of the packets a point may need and still run. A rack's NVLS is slow to draft."""
+        in_rack = self.layout(point).nics > MAX_HOST_GPUS
+        return 1 if in_rack and choice.algorithm in ("nvls", "nvls-tree") else DRAFT_REACH
 
     def _refitted(self, layout: Layout, gpu: Gpu) -> Layout:
         """What building the graph again would give, which takes too long for each step of a search."""

@@ -31,6 +31,8 @@ ALIKE = 0.002
 """Two fits whose mean errors differ by less are equally good."""
 LEAST_EFFECT = 0.01
 """The logs fix a key only if a probe of it moves some time by this share, beyond what other keys can undo."""
+NVLINK_HEADROOM = 1.1
+"""Another algorithm does not explain a run within one server if it needs NVLink to be this much faster than given."""
 RIVAL_FACTOR = 1.2
 """An equally good fit is a rival if one of its rates differs by this factor."""
 SMOOTHING = 0.03
@@ -224,7 +226,10 @@ class _Search:
         usual_ps = self._surrogate.times_ps(keys, self._points)
         times_ps, departures = usual_ps.copy(), {}
         gains: dict[int, float] = {}
+        too_fast = keys.get("nvlink_rate_bps", 0) > NVLINK_HEADROOM * self._bench.gpu.nvlink_rate_bps
         for curve, algorithm, places, points in self._alternatives if hypothesis.departs else ():
+            if too_fast and self._bench.layout(points[0]).local:
+                continue
             other_ps, measured_ps = self._surrogate.times_ps(keys, points), self._measured_ps[places]
             saved = (_errors(usual_ps[places], measured_ps) - _errors(other_ps, measured_ps)) / len(self._points)
             # The sizes are in falling order, so each sum is the gain of departing from that size upwards.
