@@ -39,7 +39,7 @@ def json_runs(path: Path, text: str) -> Iterator[Run]:
 def _read_report(line: Line, report: Any) -> Run:
     config = report["config"]
     run = Run(line, _hosts(line, config))
-    if any(device.get("group") for device in config["devices"]):
+    if any(str(device.get("group", 0)) != "0" for device in config["devices"]):
         run.split = line
     if named := PROGRAM.search(" ".join(report.get("args", [])[:1])):
         run.program = line, named[1]
