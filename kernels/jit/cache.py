@@ -7,6 +7,7 @@ source, of every falconsim module that it imports, and of the settings that chan
 import contextlib
 import functools
 import hashlib
+import itertools
 import os
 import re
 import sys
@@ -20,7 +21,7 @@ from numba.core import caching
 
 from falconsim.errors import warn
 
-_PACKAGE = Path(__file__).parent.parent.parent
+_ROOTS = tuple(sys.modules["falconsim"].__path__)
 _IMPORT = re.compile(rb"^\s*from falconsim\.([\w.]+) import \(?([\w, ]*)", re.MULTILINE)
 
 
@@ -29,8 +30,8 @@ def _read(path: str) -> tuple[bytes, frozenset[str]]:
     """A file's hash, and the files that it imports. Paths are plain text, since every start reads a hundred."""
     with open(path, "rb") as file:  # noqa: PTH123
         source, stems = file.read(), []
-    for module, names in _IMPORT.findall(source):
-        stem = "/".join([str(_PACKAGE), *module.decode().split(".")])
+    for root, (module, names) in itertools.product(_ROOTS, _IMPORT.findall(source)):
+        stem = "/".join([root, *module.decode().split(".")])
         stems += [stem, *(f"{stem}/{name.strip()}" for name in names.decode().split(",") if name.strip())]
     files = (file for stem in stems for file in (f"{stem}.py", f"{stem}/__init__.py"))
     return hashlib.sha256(source).digest(), frozenset(filter(os.path.isfile, files))

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
+from falconsim.api import check_progress
 from falconsim.build import build_graph
 from falconsim.errors import InputError, warn
 from falconsim.ranks import spread, together
@@ -72,6 +73,7 @@ def schedule_cluster(scenario: Scenario, *, progress: Callable[[str], None] | No
 
     `progress` gets a line whenever a policy has finished a seed.
     """
+    check_progress(progress or None, "line")
     return together(lambda: _run(scenario, progress or (lambda _: None)))
 
 
