@@ -1,6 +1,7 @@
 """Flows and textbook rings give the digests that release b23fd3b gave, with every kind of network.
 
-The keys are set as for HPCC's ns-3, which that release followed. No two jobs send between the same GPUs.
+The keys are set as for HPCC's ns-3, which that release followed. No two jobs send between the same GPUs,
+and none draws random numbers on a route that a failure changes.
 """
 
 import json

@@ -158,10 +158,22 @@ def _expand(paths: Paths, request: Request, node: int) -> None:
     progress.hops, here.fan = here.first_hop, BY_EPOCH
     for _ in range(epochs):
         _emit(paths, NONE)
+    first = usual_first = progress.hops
+    before = usual
     for epoch in range(epochs):
-        junction, first = paths.hops[here.first_hop + epoch], progress.hops
-        _emit_choices(paths, request, epoch, node)
-        junction.step, junction.fan = first - here.first_hop - epoch, progress.hops - first
+        end = progress.hops
+        hashed = _emit_choices(paths, request, epoch, node)
+        count = progress.hops - end
+        # An epoch shares the rows of the first one or of the one before, so an event costs only what it changes.
+        if epoch and (hashed == usual or hashed == before):  # noqa: SIM109  Numba would loop over a tuple.
+            progress.hops = end
+            first = usual_first if hashed == usual else first
+        else:
+            first = end
+        before = hashed
+        junction = paths.hops[here.first_hop + epoch]
+        junction.step = first - here.first_hop - epoch
+        junction.fan = count
 
 
 @compiled

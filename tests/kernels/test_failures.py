@@ -1,9 +1,10 @@
 """A limit on retries, and the time that routing takes to converge."""
 
 import pytest
+from cuts import scenario_of
 from fabrics import clos, fcts_ps, flows, lone_fct_ps, outage, port, run, star
 
-from falconsim import SimulationError
+from falconsim import SimulationError, pipeline
 from falconsim.units import US
 
 ONE_FLOW = flows((0, 1, "100kB"))
@@ -43,3 +44,14 @@ def test_a_link_that_returns_is_used_only_after_routing_has_converged():
         for start in ("250us", "300us")
     ]
     assert used[0]["packets"] == 0 < used[1]["packets"]
+
+
+def test_a_link_that_flaps_again_adds_few_hops():
+    def hops(flaps):
+        events = [
+            event for n in range(flaps) for event in outage([f"leaf{n % 2}", "spine0"], 2 * n * US, (2 * n + 1) * US)
+        ]
+        scenario = scenario_of(clos(8, 1, 16), ONE_FLOW, routing="spray", link_events=events, convergence=0)
+        return len(pipeline.prepare(scenario).catalog.network.hops)
+
+    assert hops(20) - hops(10) < 20 * 8 * 16 / 2
