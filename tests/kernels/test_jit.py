@@ -3,10 +3,13 @@
 import errno
 import fcntl
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
+from numba.core import caching
 
+from falconsim.errors import InputWarning
 from falconsim.kernels.jit import I32, Record, Table, Tables, cache, entry
 from falconsim.kernels.jit.growing import Growing, add_row, append, give_back
 from falconsim.kernels.jit.intrinsics import bit_length, call_python, prefetch, trailing_zeros
@@ -94,7 +97,7 @@ def test_bit_counts(value):
 
 
 def test_an_edit_to_any_module_that_is_imported_names_another_folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "_PACKAGE", tmp_path)
+    monkeypatch.setattr(cache, "_ROOTS", (str(tmp_path),))
     sources = {
         "top": "from falconsim.middle import f",
         "middle": "from falconsim.leaf import g",
@@ -124,4 +127,13 @@ def test_a_file_system_without_locks_still_compiles(tmp_path, monkeypatch):
 def test_a_folder_that_cannot_be_made_means_no_cache(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("FALCONSIM_CACHE", str(tmp_path / "file"))
-    assert cache.folder_for(cache._PACKAGE / "errors.py") is None
+    assert cache.folder_for(Path(cache.__file__)) is None
+
+
+def test_a_full_folder_is_named_and_the_run_goes_on(tmp_path, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(caching.FunctionCache, "save_overload", fail)
+    with pytest.warns(InputWarning, match=f"{tmp_path}: .*No space left.*FALCONSIM_CACHE"):
+        cache.cache_in(tmp_path / "module", fail).save_overload(None, None)
