@@ -10,7 +10,7 @@ from falconsim.tree.pattern import NEED, STREAM, Pattern, Stream
 from falconsim.units import KIB
 from falconsim.workloads.collectives.algorithm import Algorithm
 from falconsim.workloads.collectives.layout import Layout
-from falconsim.workloads.collectives.pieces import Delay, check_size, delay_of, split
+from falconsim.workloads.collectives.pieces import Delay, all_pairs, check_size, delay_of, split
 from falconsim.workloads.collectives.shared_exchange import even_blocks, in_rounds, relay_rounds
 
 if TYPE_CHECKING:
@@ -33,9 +33,7 @@ class Exchange:
     def __init__(self, members: int, delay_ps: ArrayLike = 0, relays: NDArray[np.int64] | None = None) -> None:
         check_exchange(members)
         self.members = members
-        # Each member starts with its successor, so that they do not all turn to one destination at once.
-        src = np.repeat(np.arange(members), members - 1)
-        dst = (src + np.tile(np.arange(1, members), members)) % members
+        src, dst = all_pairs(members)
         via = src if relays is None else relays[src, dst]
         relayed = np.flatnonzero(via != src)
 

@@ -2,6 +2,9 @@
 
 from collections.abc import Callable, Iterable
 
+import numpy as np
+from numpy.typing import NDArray
+
 from falconsim.errors import InputError
 
 MAX_STREAMS = 1_100_000
@@ -51,3 +54,12 @@ def check_size(op: str, members: int, streams: int, messages: int) -> None:
                 f"one {op} among {members:,} GPUs needs {count:,} {what}, above the limit of {limit:,}; "
                 "use a smaller group or `size`, fewer `channels` or another `algorithm`"
             )
+
+
+def all_pairs(members: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Return the sources and destinations of an all-to-all.
+
+    Each member starts with its successor, so that they do not all turn to one destination at once.
+    """
+    src = np.repeat(np.arange(members), members - 1)
+    return src, (src + np.tile(np.arange(1, members), members)) % members

@@ -13,7 +13,7 @@ from falconsim.tree.pattern import NEED, RUN, STREAM, WHOLE, Pattern
 from falconsim.units import KIB
 from falconsim.workloads.collectives.channels import SLOTS
 from falconsim.workloads.collectives.layout import Layout
-from falconsim.workloads.collectives.pieces import split
+from falconsim.workloads.collectives.pieces import all_pairs, split
 
 RELAY_CHUNK_BYTES = 256 * KIB  # NCCL's 128 KiB on each of a peer's two channels
 MAX_RELAY_CHUNKS = 32  # finer pipelining would gain under 1%
@@ -56,9 +56,7 @@ class SharedExchange:
         self, layout: Layout, relays: Column | None, channels: int, slot_bytes: int, near_ps: int, far_ps: int
     ) -> None:
         self._members, self._channels = layout.members, channels
-        # Each member starts with its successor, so that they do not all turn to one destination at once.
-        src = np.repeat(np.arange(layout.members), layout.members - 1)
-        dst = (src + np.tile(np.arange(1, layout.members), layout.members)) % layout.members
+        src, dst = all_pairs(layout.members)
         via = src if relays is None else relays[src, dst]
         is_local = layout.island_numbers[src] == layout.island_numbers[dst]
         is_relayed = via != src

@@ -19,7 +19,7 @@ from falconsim.tree.tree import MAX_MESSAGES
 from falconsim.units import US
 from falconsim.workloads.collectives.layout import Layout
 from falconsim.workloads.collectives.nccl import Planned
-from falconsim.workloads.collectives.pieces import Runs, split
+from falconsim.workloads.collectives.pieces import Runs, all_pairs, split
 from falconsim.workloads.collectives.tuning import wire_ps
 from falconsim.workloads.dispatch.gate import Visits
 from falconsim.workloads.servers import Site
@@ -131,8 +131,7 @@ class DeepEp:
 def _direct(op: str, size_bytes: int, expert_bytes: NDArray[np.int64], layout: Layout) -> Pattern:
     """Return what the low-latency kernels send. Over the network, each of a host's experts has its own queue pair."""
     members, hosted = layout.members, expert_bytes.shape[2]
-    src = np.repeat(np.arange(members), members - 1)
-    dst = (src + np.tile(np.arange(1, members), members)) % members
+    src, dst = all_pairs(members)
     sizes_bytes = expert_bytes[src, dst] if op == "dispatch" else expert_bytes[dst, src]
     is_remote = layout.island_numbers[src] != layout.island_numbers[dst]
     sizes_bytes[~is_remote, 0] = sizes_bytes[~is_remote].sum(axis=1)
